@@ -1,0 +1,116 @@
+//! Token and leaky buckets: spent units drain at a constant rate.
+
+use super::meter::Capacity;
+use super::saved::positive;
+use super::{Load, Rule, Save};
+
+/// The state is the moment at which the bucket is full again, so it needs no write as time passes
+/// and a clock that steps back grants nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Bucket {
+    full_at_us: u64,
+    /// What `full_at_us` lost to rounding, in `count`ths of a microsecond: there is no drift.
+    rest: u64,
+    count: u64,
+    period_us: u64,
+    /// When it was last full. Refilling has already repaid any charge older than this.
+    since_us: u64,
+    pub capacity: Capacity,
+}
+
+impl Bucket {
+    pub fn new(rule: &Rule, now_us: u64) -> Self {
+        Self {
+            full_at_us: now_us,
+            rest: 0,
+            count: rule.count,
+            period_us: rule.period.us(),
+            since_us: now_us,
+            capacity: Capacity::new(rule),
+        }
+    }
+
+    /// What is spent, in `period_us`ths of a unit.
+    fn level(&self, now_us: u64) -> u128 {
+        match self.full_at_us.checked_sub(now_us) {
+            Some(left_us) => u128::from(left_us) * u128::from(self.count) + u128::from(self.rest),
+            None => 0,
+        }
+    }
+
+    fn set_level(&mut self, level: u128, now_us: u64) {
+        let left_us = level / u128::from(self.count);
+        self.full_at_us = now_us + left_us as u64;
+        self.rest = (level - left_us * u128::from(self.count)) as u64;
+    }
+
+    fn level_of(&self, units: u64) -> u128 {
+        u128::from(units) * u128::from(self.period_us)
+    }
+
+    pub fn advance(&mut self, rule: &Rule, now_us: u64) {
+        let level = self.level(now_us);
+        if level == 0 {
+            *self = Self::new(rule, now_us);
+        } else if (self.count, self.period_us, self.capacity.units) != (rule.count, rule.period.us(), rule.capacity) {
+            // Whole units carry over as they are; the refilled part of the last one is rescaled.
+            let spent = self.spent(now_us);
+            let refilled =
+                self.level_of(spent).saturating_sub(level) * u128::from(rule.period.us()) / u128::from(self.period_us);
+            let spent = self.capacity.resize(spent, rule);
+            (self.count, self.period_us) = (rule.count, rule.period.us());
+            self.set_level(self.level_of(spent).saturating_sub(refilled), now_us);
+        }
+    }
+
+    pub fn spent(&self, now_us: u64) -> u64 {
+        self.level(now_us).div_ceil(self.period_us.into()).min(u128::from(u64::MAX / 4)) as u64
+    }
+
+    pub fn add(&mut self, units: u64, now_us: u64) {
+        self.set_level(self.level(now_us) + self.level_of(units), now_us);
+    }
+
+    pub fn refund(&mut self, units: u64, charged_us: u64, now_us: u64) {
+        if charged_us >= self.since_us {
+            self.set_level(self.level(now_us).saturating_sub(self.level_of(units)), now_us);
+        }
+    }
+
+    /// Whole units that refill in this long.
+    pub fn refill(&self, duration_us: u64) -> u64 {
+        u64::try_from(u128::from(duration_us) * u128::from(self.count) / u128::from(self.period_us)).unwrap_or(u64::MAX)
+    }
+
+    pub fn wait_us(&self, spent: u64, now_us: u64) -> u64 {
+        self.level(now_us).saturating_sub(self.level_of(spent)).div_ceil(self.count.into()) as u64
+    }
+
+    pub fn expiry_us(&self) -> u64 {
+        self.full_at_us + u64::from(self.rest > 0)
+    }
+
+    pub fn times(&mut self) -> [&mut u64; 2] {
+        [&mut self.full_at_us, &mut self.since_us]
+    }
+
+    pub fn save(&self, out: &mut impl Save) {
+        out.time(self.full_at_us);
+        out.number(self.rest);
+        out.number(self.count);
+        out.duration(self.period_us);
+        out.time(self.since_us);
+        self.capacity.save(out);
+    }
+
+    pub fn load(from: &mut impl Load) -> Option<Self> {
+        Some(Self {
+            full_at_us: from.time()?,
+            rest: from.number()?,
+            count: positive(from.number())?,
+            period_us: positive(from.duration())?,
+            since_us: from.time()?,
+            capacity: Capacity::load(from)?,
+        })
+    }
+}

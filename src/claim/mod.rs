@@ -1,0 +1,78 @@
+//! What a request asks of a counter, what it is told, and how its charge is settled.
+
+mod finding;
+mod number;
+
+pub use finding::{Applies, Finding, Skip, consider, findings};
+pub use number::final_cost;
+
+use crate::algorithm::{Rule, Step, Verdict};
+use crate::table::CounterId;
+
+/// One request's demand on one counter.
+#[derive(Clone, Copy, Debug)]
+pub struct Claim {
+    /// The limit's place in the policy.
+    pub limit: usize,
+    /// Of the key.
+    pub digest: u128,
+    pub counter: CounterId,
+    pub rule: Rule,
+    pub cost: u64,
+}
+
+/// Who decided a claim.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Local,
+    Fleet,
+    /// This proxy, in place of the store.
+    Fallback {
+        /// How many units the table counted for each one; 0 if it counted none.
+        weight: u64,
+        /// The store may have made the charge before it failed, so it must not be made again.
+        in_doubt: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Counted(Verdict, Source),
+    /// Admitted without a count, by `on_store_failure: allow`.
+    Waived(Source),
+    /// Refused by `on_store_failure: deny`.
+    Denied,
+}
+
+/// Proof of a charge. Every refund and settlement is made against one, once.
+#[derive(Debug)]
+pub struct Receipt {
+    pub source: Source,
+    pub mark: u64,
+}
+
+/// What a charge finally comes to.
+#[derive(Clone, Copy, Debug)]
+pub struct Settlement {
+    /// The units that stay spent.
+    pub units: u64,
+    /// Whether the response counts towards a ban.
+    pub strike: bool,
+}
+
+impl Settlement {
+    pub const REFUND: Self = Self::keeping(0);
+
+    pub const fn keeping(units: u64) -> Self {
+        Self { units, strike: false }
+    }
+
+    /// The steps that turn the charge into this, on a counter that weighs each unit `weight` times.
+    pub fn steps(self, claim: &Claim, receipt: &Receipt, weight: u64) -> impl Iterator<Item = Step> + Clone + use<> {
+        let units = self.units.abs_diff(claim.cost).saturating_mul(weight);
+        let correction =
+            if self.units > claim.cost { Step::Overdraw { units } } else { Step::Refund { units, mark: receipt.mark } };
+        let strike = Step::Strike { units: self.units, cost: claim.cost };
+        [(units > 0).then_some(correction), self.strike.then_some(strike)].into_iter().flatten()
+    }
+}

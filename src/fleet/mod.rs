@@ -1,0 +1,322 @@
+//! Limits that hold across a fleet: one worker's side of the conversation with Redis.
+//!
+//! Each counter in use has a [`Line`], which has at most one command in flight. Lines with something
+//! to say share calls. Nothing here waits or reads a clock of its own.
+
+mod account;
+mod clock;
+mod fallback;
+mod health;
+mod lease;
+mod line;
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
+use crate::algorithm::MILLISECOND_US;
+use crate::claim::{Claim, Outcome, Receipt, Settlement, Source};
+use crate::config::Policy;
+use crate::host::Metric;
+use crate::redis::{self, Answer, Commands, Failure, MAX_COMMANDS, Scripts};
+use crate::table::{CounterId, Now, Table};
+use clock::StoreClock;
+use health::Health;
+use line::{Line, Listing};
+
+/// Counters for which one worker keeps what the store has yet to hear.
+pub const MAX_LINES: usize = 100_000;
+const MAX_CALLS: usize = 16;
+/// Envoy stalls on a call of 2 MB.
+const MAX_CALL_BYTES: usize = 256 * 1024;
+/// Claims that arrive while a call is out wait for its reply, which makes batches, but no longer than this.
+const OVERLAP_US: u64 = 2 * MILLISECOND_US;
+
+pub type CallId = u64;
+
+/// An HTTP call to the store's cluster, to be made with the store's timeout.
+#[derive(Debug)]
+pub struct Call {
+    pub id: CallId,
+    pub body: Vec<u8>,
+    pub commands: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallError {
+    /// Envoy would not make the call.
+    NotSent,
+    TimedOut,
+    Broken,
+}
+
+/// Says whose claim an outcome is for.
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket {
+    pub stream: u32,
+    pub charge: usize,
+}
+
+/// What every line needs, and the outcomes that lines produce.
+struct Common {
+    policy: Rc<Policy>,
+    holder: u64,
+    health: Health,
+    outcomes: VecDeque<(Ticket, Outcome)>,
+}
+
+struct Batch {
+    counters: Vec<CounterId>,
+    sent_us: u64,
+}
+
+pub struct Fleet {
+    common: Common,
+    timeout_us: u64,
+    scripts: Scripts,
+    clock: StoreClock,
+    lines: HashMap<CounterId, Box<Line>>,
+    /// Lines that are ready for a call: those with a request waiting go first.
+    urgent: VecDeque<CounterId>,
+    background: VecDeque<CounterId>,
+    timers: BinaryHeap<Reverse<(u64, CounterId)>>,
+    batches: HashMap<CallId, Batch>,
+    last_sent_us: u64,
+    last_call: CallId,
+}
+
+impl Fleet {
+    /// `None` for a policy with no fleet limit.
+    pub fn new(policy: &Rc<Policy>, holder: u64, now: Now) -> Option<Self> {
+        let store = policy.store.as_ref().filter(|_| policy.limits.iter().any(|limit| limit.is_fleet()))?;
+        Some(Self {
+            common: Common { policy: policy.clone(), holder, health: Health::new(now), outcomes: VecDeque::new() },
+            timeout_us: store.timeout_us,
+            scripts: Scripts::default(),
+            clock: StoreClock::new(now),
+            lines: HashMap::default(),
+            urgent: VecDeque::new(),
+            background: VecDeque::new(),
+            timers: BinaryHeap::new(),
+            batches: HashMap::default(),
+            last_sent_us: 0,
+            last_call: 0,
+        })
+    }
+
+    /// When a request that first needs the store now must stop waiting for it.
+    pub fn deadline_us(&self, now: Now) -> u64 {
+        now.monotonic_us + self.timeout_us
+    }
+
+    pub fn remembered_refusal(&mut self, claim: &Claim, now: Now) -> Option<Outcome> {
+        self.lines.get_mut(&claim.counter)?.remembered_refusal(claim, now)
+    }
+
+    /// `None` means that the outcome will come from [`Self::poll_outcome`], by the deadline.
+    pub fn take(
+        &mut self,
+        claim: &Claim,
+        ticket: Ticket,
+        deadline_us: u64,
+        table: &Table,
+        now: Now,
+    ) -> Option<Outcome> {
+        self.common.health.serves_requests();
+        let line = self.lines.entry(claim.counter).or_insert_with(|| Line::new(claim));
+        if let Some(outcome) = line.take_without_call(claim, &self.common, now) {
+            return Some(outcome);
+        }
+        let outcome = line.take(claim, ticket, deadline_us, &self.common, table, now);
+        self.tend(claim.counter, table, now);
+        outcome
+    }
+
+    pub fn settle(&mut self, claim: &Claim, receipt: Receipt, settlement: Settlement, table: &Table) {
+        if receipt.source == Source::Fleet && settlement.steps(claim, &receipt, 1).next().is_none() {
+            return;
+        }
+        let (now, is_full) = (table.now(), self.lines.len() >= MAX_LINES);
+        let line = self.lines.entry(claim.counter).or_insert_with(|| Line::new(claim));
+        line.settle(claim, &receipt, settlement, is_full, &self.common, table, now);
+        self.tend(claim.counter, table, now);
+    }
+
+    pub fn poll_outcome(&mut self) -> Option<(Ticket, Outcome)> {
+        self.common.outcomes.pop_front()
+    }
+
+    /// When the next batch may leave, if there is one.
+    fn batch_at_us(&self) -> Option<u64> {
+        let ready = self.urgent.len() + self.background.len();
+        let can_send = ready > 0 && !self.common.health.is_down() && self.batches.len() < MAX_CALLS;
+        can_send.then_some(if self.batches.is_empty() || self.urgent.len() >= MAX_COMMANDS {
+            0
+        } else {
+            self.last_sent_us + OVERLAP_US
+        })
+    }
+
+    fn call_at_us(&self) -> u64 {
+        self.batch_at_us().unwrap_or(u64::MAX).min(self.common.health.beat_at_us())
+    }
+
+    pub fn wants_call(&self, now: Now) -> bool {
+        self.call_at_us() <= now.monotonic_us
+    }
+
+    pub fn wake_at_us(&self) -> u64 {
+        self.call_at_us().min(self.timers.peek().map_or(u64::MAX, |Reverse((at_us, _))| *at_us))
+    }
+
+    pub fn poll_call(&mut self, table: &Table, now: Now) -> Option<Call> {
+        self.last_call += 1;
+        let (id, mut commands) = (self.last_call, Commands::default());
+        if self.common.health.beat_at_us() <= now.monotonic_us {
+            let life_us = self.common.health.beat(id, table, now);
+            commands.roster(self.common.namespace(), table.proxy().id, life_us);
+        } else {
+            let counters = self.fill_batch(&mut commands, now);
+            if counters.is_empty() {
+                return None;
+            }
+            self.batches.insert(id, Batch { counters, sent_us: now.monotonic_us });
+            self.last_sent_us = now.monotonic_us;
+            table.host.record(Metric::StoreCalls, 1);
+            table.host.record(Metric::StoreCommands, commands.count as u64);
+            table.host.record(Metric::StoreBatchSize, commands.count as u64);
+        }
+        Some(Call { id, commands: commands.count, body: commands.bytes })
+    }
+
+    fn fill_batch(&mut self, commands: &mut Commands, now: Now) -> Vec<CounterId> {
+        let mut counters = Vec::with_capacity(self.urgent.len().min(MAX_COMMANDS));
+        while counters.len() < MAX_COMMANDS && commands.bytes.len() < MAX_CALL_BYTES {
+            let Some(counter) = self.urgent.pop_front().or_else(|| self.background.pop_front()) else {
+                break;
+            };
+            let (deadline_us, policy) = (self.deadline_us(now), &self.common.policy);
+            let Some(line) = self.lines.get_mut(&counter) else {
+                continue;
+            };
+            let (key, scripts) = (
+                redis::counter_key(self.common.namespace(), &policy.limits[line.claim.limit], line.claim.digest),
+                &self.scripts,
+            );
+            let scripts = (!line.needs_script).then_some(scripts);
+            if let Some((steps, deadline_us)) = line.launch(deadline_us, now) {
+                commands.counter(scripts, &key, self.common.holder, self.clock.store_us(deadline_us), steps);
+                counters.push(counter);
+            }
+        }
+        counters
+    }
+
+    pub fn on_reply(&mut self, call: CallId, reply: Result<&[u8], CallError>, table: &mut Table, now: Now) {
+        let batch = self.batches.remove(&call);
+        let answers =
+            read_answers(reply, batch.as_ref().map_or(redis::ROSTER_TAGS.len(), |batch| batch.counters.len()));
+        answers.iter().flatten().for_each(|answer| self.clock.observe(answer.store_us, now));
+        let Some(Batch { counters, sent_us }) = batch else {
+            if self.common.health.on_beat(call, &answers, reply.is_ok(), table, now) {
+                self.on_health_change(table, now);
+            }
+            return;
+        };
+        table.host.record(Metric::StoreLatency, now.monotonic_us - sent_us);
+        let errors =
+            answers.iter().filter(|answer| matches!(answer, Err(Failure::NotRun(_) | Failure::InDoubt(_)))).count();
+        if errors > 0 {
+            table.host.record(Metric::StoreErrors, errors as u64);
+            self.common.health.doubt(now);
+        }
+        for (counter, answer) in counters.into_iter().zip(answers) {
+            if let Some(line) = self.lines.get_mut(&counter) {
+                line.land(answer, sent_us, &mut self.common, table, now);
+            }
+            self.tend(counter, table, now);
+        }
+    }
+
+    /// Going down frees the requests that wait; coming back sends what is owed.
+    fn on_health_change(&mut self, table: &Table, now: Now) {
+        self.urgent.clear();
+        self.background.clear();
+        self.for_each_line(table, now, Line::start_over);
+    }
+
+    pub fn on_tick(&mut self, table: &Table, now: Now) {
+        while let Some(&Reverse((at_us, counter))) =
+            self.timers.peek().filter(|Reverse((at_us, _))| *at_us <= now.monotonic_us)
+        {
+            self.timers.pop();
+            if let Some(line) = self.lines.get_mut(&counter).filter(|line| line.timer_us == at_us) {
+                line.timer_us = u64::MAX;
+                self.tend(counter, table, now);
+            }
+        }
+    }
+
+    pub fn close(&mut self, table: &Table, now: Now) {
+        self.for_each_line(table, now, Line::end_lease);
+    }
+
+    pub fn owes_store(&self) -> bool {
+        self.lines.values().any(|line| line.owes_store())
+    }
+
+    fn for_each_line(&mut self, table: &Table, now: Now, change: fn(&mut Line)) {
+        let mut counters: Vec<CounterId> = self.lines.keys().copied().collect();
+        // A map's order would keep a simulation from repeating itself.
+        counters.sort_unstable();
+        for counter in counters {
+            self.lines.get_mut(&counter).into_iter().for_each(|line| change(line));
+            self.tend(counter, table, now);
+        }
+    }
+
+    /// After any change to a line: lists it for a call, sets its timer, or drops it.
+    fn tend(&mut self, counter: CounterId, table: &Table, now: Now) {
+        let Some(line) = self.lines.get_mut(&counter) else {
+            return;
+        };
+        line.expire(&mut self.common, table, now);
+        let listing = if self.common.health.is_down() { Listing::None } else { line.wanted_listing(now) };
+        if listing > line.listing {
+            line.listing = listing;
+            if listing == Listing::Urgent { &mut self.urgent } else { &mut self.background }.push_back(counter);
+        }
+        match line.next_timer_us(now) {
+            Some(at_us) if at_us < line.timer_us => {
+                line.timer_us = at_us;
+                self.timers.push(Reverse((at_us, counter)));
+            }
+            None if !line.owes_store() => drop(self.lines.remove(&counter)),
+            _ => {}
+        }
+    }
+}
+
+impl Common {
+    fn namespace(&self) -> &str {
+        self.policy.namespace.as_deref().unwrap_or_default()
+    }
+}
+
+/// One answer for each command, whatever became of the call.
+fn read_answers(reply: Result<&[u8], CallError>, commands: usize) -> Vec<Result<Answer, Failure>> {
+    let failure = match reply.map(|body| redis::replies(body, commands)) {
+        Ok(Some(replies)) => return replies.into_iter().map(Answer::read).collect(),
+        Ok(None) => Failure::nonsense(),
+        Err(CallError::NotSent) => {
+            Failure::NotRun("Envoy has no cluster with the name in store.cluster, or it has no endpoints".into())
+        }
+        Err(CallError::TimedOut) => Failure::InDoubt("time-out".into()),
+        Err(CallError::Broken) => {
+            Failure::InDoubt("the call to the Redis adapter broke off; check the store's cluster and listener".into())
+        }
+    };
+    (0..commands).map(|_| Err(failure.clone())).collect()
+}

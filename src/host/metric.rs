@@ -1,0 +1,68 @@
+//! Every metric. Traffic cannot add one: their number depends on the config alone.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum LimitMetric {
+    Allowed,
+    Refused,
+    Delayed,
+    ShadowRefused,
+    MissingKey,
+}
+
+impl LimitMetric {
+    pub const ALL: [(Self, &str); 5] = [
+        (Self::Allowed, "allowed"),
+        (Self::Refused, "refused"),
+        (Self::Delayed, "delayed"),
+        (Self::ShadowRefused, "shadow_refused"),
+        (Self::MissingKey, "missing_key"),
+    ];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Metric {
+    /// For the limit at this place in the policy.
+    Limit(usize, LimitMetric),
+    Forgotten,
+    UnknownClient,
+    StoreCalls,
+    StoreCommands,
+    StoreErrors,
+    StoreFallback,
+    StoreDropped,
+    StoreBatchSize,
+    StoreLatency,
+    StoreHealthy,
+    StoreProxies,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MetricKind {
+    Counter,
+    Gauge,
+    Histogram,
+}
+
+impl Metric {
+    pub const PROXY: [(Self, &str); 2] = [(Self::Forgotten, "forgotten"), (Self::UnknownClient, "unknown_client")];
+
+    pub const STORE: [(Self, &str); 9] = [
+        (Self::StoreCalls, "store.calls"),
+        (Self::StoreCommands, "store.commands"),
+        (Self::StoreErrors, "store.errors"),
+        (Self::StoreFallback, "store.fallback"),
+        (Self::StoreDropped, "store.dropped"),
+        (Self::StoreBatchSize, "store.batch_size"),
+        (Self::StoreLatency, "store.latency_us"),
+        (Self::StoreHealthy, "store.healthy"),
+        (Self::StoreProxies, "store.proxies"),
+    ];
+
+    pub fn kind(self) -> MetricKind {
+        match self {
+            Self::StoreBatchSize | Self::StoreLatency => MetricKind::Histogram,
+            Self::StoreHealthy | Self::StoreProxies => MetricKind::Gauge,
+            _ => MetricKind::Counter,
+        }
+    }
+}

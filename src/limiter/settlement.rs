@@ -1,0 +1,55 @@
+//! What an admitted request's charges finally come to.
+
+use super::Limiter;
+use super::stream::{Charge, Ending, Phase, Stream};
+use crate::algorithm::Algorithm;
+use crate::claim::{Claim, Receipt, Settlement, Source};
+use crate::config::Limit;
+
+impl Limiter {
+    pub(super) fn settle_what_is_due(&mut self, stream: &mut Stream) {
+        // Until every shadow limit has spoken, one may still have to hand its charge back.
+        let undecided = stream.phase == Phase::Shadowing;
+        for charge in stream.charges.iter_mut().filter(|charge| !(charge.shadow && undecided)) {
+            if let Some(settlement) = due(&self.policy.limits[charge.claim.limit], charge, stream.status, stream.ending)
+                && let Some(receipt) = charge.take_receipt()
+            {
+                self.settle(&charge.claim, receipt, settlement);
+            }
+        }
+    }
+
+    pub(super) fn settle(&mut self, claim: &Claim, receipt: Receipt, settlement: Settlement) {
+        match self.fleet.as_mut().filter(|_| receipt.source != Source::Local) {
+            Some(fleet) => fleet.settle(claim, receipt, settlement, &self.table),
+            None => self.local.settle(claim, receipt, settlement, &self.table),
+        }
+    }
+}
+
+/// `None` while that cannot be known yet.
+fn due(limit: &Limit, charge: &Charge, status: Option<u16>, ending: Option<Ending>) -> Option<Settlement> {
+    let reserve = charge.claim.cost;
+    if limit.algorithm == Algorithm::Concurrency {
+        return ending.map(|_| Settlement::REFUND);
+    }
+    let mut strike = false;
+    if !limit.count_status.is_empty() {
+        match status {
+            Some(status) if limit.count_status.iter().any(|counted| counted.contains(&status)) => {
+                strike = charge.claim.rule.ban_us > 0
+            }
+            Some(_) => return Some(Settlement::REFUND),
+            None => return ending.map(|_| Settlement::keeping(reserve)),
+        }
+    }
+    let units = match (&limit.final_cost, charge.final_cost) {
+        (None, _) => reserve,
+        (Some(_), units) => match ending? {
+            Ending::Complete => units.unwrap_or(reserve),
+            // Leaving early earns no refund, and escapes no cost that is already known.
+            Ending::Aborted => units.unwrap_or(reserve).max(reserve),
+        },
+    };
+    Some(Settlement { units, strike })
+}

@@ -1,0 +1,138 @@
+//! The HTTP filter of one config on one worker: a limiter, and the means to carry out what it says.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use proxy_wasm::hostcalls;
+
+use super::host::{self, Envoy};
+use super::wake::Waker;
+use crate::algorithm::MILLISECOND_US;
+use crate::config::Policy;
+use crate::fleet::{Call, CallError, CallId};
+use crate::limiter::{Action, Decision, Limiter};
+use crate::redis::COMMANDS_HEADER;
+use crate::reply;
+
+/// Envoy nests the streams that one callback answers, and some 270 overflow the VM's stack.
+const MAX_ANSWERS_PER_CALLBACK: usize = 32;
+
+pub struct Filter {
+    pub policy: Rc<Policy>,
+    pub limiter: Limiter,
+    host: Rc<Envoy>,
+    /// Claimed when first needed, so that threads which serve no request take none.
+    waker: Option<Waker>,
+    /// By Envoy's token.
+    calls: HashMap<u32, CallId>,
+    tick_at_us: u64,
+}
+
+impl Filter {
+    pub fn new(policy: Policy, plugin_name: &str) -> Self {
+        let (host, policy) = (Rc::new(Envoy::new(&policy)), Rc::new(policy));
+        let limiter = Limiter::new(policy.clone(), plugin_name, host.clone());
+        Self { policy, limiter, host, waker: None, calls: HashMap::default(), tick_at_us: u64::MAX }
+    }
+
+    /// Leaves the note and sends any refusal, on the stream that is in effect.
+    pub fn answer(&self, decision: &Decision) {
+        if let Some(note) = &decision.note {
+            let _ = hostcalls::set_property(vec!["dripgate"], Some(reply::filter_state(&self.policy, note).as_bytes()));
+        }
+        if let Action::Refuse(refusal) = &decision.action {
+            let reply = reply::refusal(&self.policy, refusal);
+            let headers = reply.headers.iter().map(|(name, value)| (*name, &**value)).collect();
+            let _ = hostcalls::send_http_response(reply.status.into(), headers, Some(reply.body.as_bytes()));
+        }
+    }
+
+    /// Ends every callback. A stream's own callback may not answer another stream or make a call,
+    /// whose reply would be dropped with that stream, so such work is left to a wake.
+    pub fn schedule(&mut self) {
+        if self.limiter.is_due() {
+            self.waker = self.waker.take().or_else(|| Waker::claim(&*self.host));
+            self.waker.iter_mut().for_each(Waker::wake);
+        }
+        let at_us = self.limiter.wake_at_us();
+        // Setting the period restarts the countdown, so only an earlier time is worth a call.
+        if at_us < self.tick_at_us {
+            let now_us = host::monotonic_us();
+            let period_ms = at_us.saturating_sub(now_us).div_ceil(MILLISECOND_US).max(1);
+            self.tick_at_us = if period_ms == 1 { 0 } else { at_us };
+            let _ = hostcalls::set_tick_period(Duration::from_millis(period_ms));
+        }
+    }
+
+    pub fn on_tick(&mut self) {
+        self.tick_at_us = u64::MAX;
+        self.limiter.on_tick();
+        self.drive();
+    }
+
+    pub fn on_wake(&mut self) {
+        self.waker.iter_mut().for_each(Waker::woken);
+        self.drive();
+    }
+
+    pub fn on_call_response(&mut self, token: u32, reply: Result<&[u8], CallError>) {
+        if let Some(call) = self.calls.remove(&token) {
+            self.limiter.on_reply(call, reply);
+        }
+        self.drive();
+    }
+
+    /// Does what the limiter has asked for. Only a root's callbacks may.
+    fn drive(&mut self) {
+        while let Some(call) = self.limiter.poll_call() {
+            match self.dispatch(&call) {
+                Some(token) => drop(self.calls.insert(token, call.id)),
+                None => self.limiter.on_reply(call.id, Err(CallError::NotSent)),
+            }
+        }
+        for _ in 0..MAX_ANSWERS_PER_CALLBACK {
+            let Some((stream, decision)) = self.limiter.poll_decision() else {
+                break;
+            };
+            if hostcalls::set_effective_context(stream).is_err() {
+                continue;
+            }
+            self.answer(&decision);
+            if matches!(decision.action, Action::Pass | Action::Release) {
+                let _ = hostcalls::resume_http_request();
+            }
+            // Streams that are resumed together can come out reversed.
+            if matches!(decision.action, Action::Release) {
+                break;
+            }
+        }
+        self.schedule();
+    }
+
+    fn dispatch(&self, call: &Call) -> Option<u32> {
+        let (store, mut commands) = (self.policy.store.as_ref()?, itoa::Buffer::new());
+        let headers = vec![
+            (":method", "POST"),
+            (":path", "/"),
+            (":authority", "dripgate"),
+            (COMMANDS_HEADER, commands.format(call.commands)),
+        ];
+        hostcalls::dispatch_http_call(
+            &store.cluster,
+            headers,
+            Some(&call.body),
+            Vec::new(),
+            Duration::from_micros(store.timeout_us),
+        )
+        .ok()
+    }
+
+    /// Gives up the tick and the wake, which would outlive the root.
+    pub fn stop(&mut self) {
+        let _ = hostcalls::set_tick_period(Duration::ZERO);
+        if let Some(waker) = self.waker.take() {
+            waker.release(&*self.host);
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Envoy as the limiter's host, and host calls that cannot panic on what a client sends.
+
+use std::cell::RefCell;
+
+use foldhash::HashMap;
+use proxy_wasm::hostcalls;
+use proxy_wasm::types::{MapType, MetricType};
+
+use crate::config::Policy;
+use crate::host::{Host, LimitMetric, Metric, MetricKind, Shared};
+
+#[link(wasm_import_module = "env")]
+unsafe extern "C" {
+    fn proxy_get_header_map_pairs(map: MapType, data: *mut *mut u8, size: *mut usize) -> u32;
+}
+
+/// A whole header map in Envoy's encoding. The SDK would copy each name and value out of it.
+pub fn header_map(map: MapType) -> Vec<u8> {
+    let (mut data, mut size) = (std::ptr::null_mut(), 0);
+    // SAFETY: on success Envoy has filled `size` bytes that it got from the SDK's allocator.
+    unsafe {
+        match proxy_get_header_map_pairs(map, &raw mut data, &raw mut size) {
+            0 if !data.is_null() => Vec::from_raw_parts(data, size, size),
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// The first line of a header.
+pub fn header(map: MapType, name: &str) -> Option<Vec<u8>> {
+    hostcalls::get_map_value_bytes(map, name).ok()?
+}
+
+/// A value that Envoy cannot encode, such as a null claim, counts as absent.
+pub fn property(path: &[&str]) -> Option<Vec<u8>> {
+    hostcalls::get_property(path.to_vec()).ok()?
+}
+
+fn clock_us(clock: wasi::Clockid) -> u64 {
+    // SAFETY: it only reads a clock.
+    unsafe { wasi::clock_time_get(clock, 0) }.unwrap_or(0) / 1_000
+}
+
+pub fn monotonic_us() -> u64 {
+    clock_us(wasi::CLOCKID_MONOTONIC)
+}
+
+/// Envoy keeps each definition for the VM's life, so config pushes reuse them.
+fn define(name: String, kind: MetricKind) -> Option<u32> {
+    thread_local!(static DEFINED: RefCell<HashMap<String, Option<u32>>> = RefCell::default());
+    let kind = match kind {
+        MetricKind::Counter => MetricType::Counter,
+        MetricKind::Gauge => MetricType::Gauge,
+        MetricKind::Histogram => MetricType::Histogram,
+    };
+    DEFINED.with_borrow_mut(|defined| {
+        *defined.entry(name).or_insert_with_key(|name| hostcalls::define_metric(kind, name).ok())
+    })
+}
+
+pub struct Envoy {
+    metrics: HashMap<Metric, u32>,
+}
+
+impl Envoy {
+    pub fn new(policy: &Policy) -> Self {
+        let of_limits = policy.limits.iter().enumerate().flat_map(|(at, limit)| {
+            LimitMetric::ALL
+                .map(|(metric, name)| (Metric::Limit(at, metric), format!("dripgate.limit.{}.{name}", limit.name)))
+        });
+        let of_store = Metric::STORE.into_iter().filter(|_| policy.limits.iter().any(|limit| limit.is_fleet()));
+        let others =
+            Metric::PROXY.into_iter().chain(of_store).map(|(metric, name)| (metric, format!("dripgate.{name}")));
+        Self {
+            metrics: of_limits
+                .chain(others)
+                .filter_map(|(metric, name)| Some((metric, define(name, metric.kind())?)))
+                .collect(),
+        }
+    }
+}
+
+impl Host for Envoy {
+    fn monotonic_us(&self) -> u64 {
+        monotonic_us()
+    }
+
+    fn wall_us(&self) -> u64 {
+        clock_us(wasi::CLOCKID_REALTIME)
+    }
+
+    fn random(&self) -> u64 {
+        let mut bytes = [0; 8];
+        // SAFETY: the pointer and the length are those of `bytes`.
+        let _ = unsafe { wasi::random_get(bytes.as_mut_ptr(), bytes.len()) };
+        u64::from_le_bytes(bytes)
+    }
+
+    fn get(&self, name: &str) -> Shared {
+        match hostcalls::get_shared_data(name) {
+            Ok((value, Some(cas))) => Shared { value: value.unwrap_or_default(), cas },
+            _ => Shared::default(),
+        }
+    }
+
+    fn set(&self, name: &str, value: &[u8], cas: u32) -> bool {
+        hostcalls::set_shared_data(name, Some(value), Some(cas)).is_ok()
+    }
+
+    fn record(&self, metric: Metric, value: u64) {
+        let _ = match (self.metrics.get(&metric), metric.kind()) {
+            // Envoy refuses to add 0.
+            (Some(id), MetricKind::Counter) if value > 0 => hostcalls::increment_metric(*id, value.cast_signed()),
+            (Some(id), MetricKind::Gauge | MetricKind::Histogram) => hostcalls::record_metric(*id, value),
+            _ => Ok(()),
+        };
+    }
+}

@@ -1,0 +1,245 @@
+-- Carries out steps on one counter, atomically and on Redis's clock: the twin of src/algorithm.
+-- KEYS[1]: the counter. ARGV[1]: doubles; deadline, kind and holder, then ten for each step.
+-- Returns the time and whether the steps ran, as doubles, then the counter as it was before them.
+-- The filter works out every verdict from that. Times are in microseconds.
+local input = ARGV[1]
+local deadline, kind, holder, offset = struct.unpack('<ddd', input)
+local time = redis.call('TIME')
+local now = time[1] * 1e6 + time[2] ---@type number
+if now > deadline then return struct.pack('<dd', now, 0) end
+
+local min, max, floor, ceil = math.min, math.max, math.floor, math.ceil
+-- The rule of the step in hand. `edge` and `length` are those of one window.
+---@type number, number, number, number, number, number, number
+local count, period, capacity, ceiling, ban, edge, length
+
+-- Divides a * b + c by d exactly, even past 2^53.
+---@type fun(a: number, b: number, c: number, d: number): number, number
+local function divide(a, b, c, d)
+  local total = a * b + c
+  if total < 2 ^ 52 then
+    local whole = floor(total / d)
+    return whole, total - whole * d
+  end
+  local rest, a_rest = math.fmod(c, d), math.fmod(a, d)
+  local whole, a_whole = (c - rest) / d, (a - a_rest) / d
+  while b > 0 do
+    if b % 2 == 1 then whole, rest, b = whole + a_whole, rest + a_rest, b - 1 end
+    if rest >= d then whole, rest = whole + 1, rest - d end
+    a_whole, a_rest, b = a_whole * 2, a_rest * 2, b / 2
+    if a_rest >= d then a_whole, a_rest = a_whole + 1, a_rest - d end
+  end
+  return whole, rest
+end
+
+-- A meter is the list of its stored numbers. Each kind has these functions.
+---@type fun(): number[]
+local new
+---@type fun(m: number[]), fun(m: number[]): number, fun(m: number[]): number
+local advance, spent, expiry
+---@type fun(m: number[], units: number), fun(m: number[], units: number, mark: number)
+local add, refund
+---@type fun(m: number[], total: number?, more: number)
+local hold
+
+-- Puts the capacity m[at] and its hidden units m[at + 1] under the rule; returns what stays spent.
+---@type fun(m: number[], at: number, units: number): number
+local function resize(m, at, units)
+  local visible = min(units, capacity + max(0, units - m[at]))
+  if capacity >= m[at] then visible = units + min(capacity - m[at], m[at + 1]) end
+  m[at], m[at + 1] = capacity, min(units + m[at + 1] - visible, 1e12)
+  return min(visible, ceiling)
+end
+
+if kind == 1 then
+  -- A bucket: full at, rest, count, period, since, capacity, hidden.
+  -- Its level is whole units, less the part of the last that has refilled, in periodths.
+  ---@type fun(m: number[]): number, number
+  local function level(m)
+    if m[1] < now then return 0, 0 end
+    local units, part = divide(m[1] - now, m[3], m[2], m[4])
+    if part == 0 then return units, 0 end
+    return units + 1, m[4] - part
+  end
+  ---@type fun(m: number[], units: number, refilled: number)
+  local function set_level(m, units, refilled)
+    local left, rest = 0, 0
+    if units > 0 then left, rest = divide(units - 1, m[4], m[4] - refilled, m[3]) end
+    m[1], m[2] = now + left, rest
+  end
+  function new() return { now, 0, count, period, now, capacity, 0 } end
+  function advance(m)
+    if m[1] < now or m[1] == now and m[2] == 0 then
+      m[1], m[2], m[3], m[4], m[5], m[6], m[7] = now, 0, count, period, now, capacity, 0
+    elseif m[3] ~= count or m[4] ~= period or m[6] ~= capacity then
+      local units, refilled = level(m)
+      refilled = divide(refilled, period, 0, m[4])
+      m[3], m[4] = count, period
+      set_level(m, resize(m, 6, units), refilled)
+    end
+  end
+  function spent(m) return (level(m)) end
+  function add(m, units)
+    local longer, rest = divide(units, m[4], m[2], m[3])
+    m[1], m[2] = m[1] + longer, rest
+  end
+  function refund(m, units, mark)
+    local before, refilled = level(m)
+    if mark >= m[5] then set_level(m, before - units, refilled) end
+  end
+  function expiry(m) return m[1] + min(m[2], 1) end
+elseif kind <= 3 then
+  -- A window, fixed or sliding: end, length, current, previous, capacity, hidden.
+  function new() return { edge + (floor((now - edge) / length) + 1) * length, period, 0, 0, capacity, 0 } end
+  function advance(m)
+    if now >= m[1] then
+      local ending = new()[1]
+      local last = max(0, m[3] - (floor((ending - m[1]) / m[2] + 0.5) - 1) * m[5])
+      local previous = min(last, m[5])
+      m[1], m[3], m[4], m[6] = ending, last - previous, kind == 3 and previous or 0, 0
+    end
+    if m[5] ~= capacity then m[3] = resize(m, 5, m[3]) end
+  end
+  function spent(m) return m[3] + divide(min(m[4], m[5]), min(m[1] - now, m[2]), m[2] - 1, m[2]) end
+  function add(m, units) m[3] = m[3] + units end
+  function refund(m, units, mark)
+    if mark == m[1] then m[3] = max(0, m[3] - units) end
+    if mark + m[2] == m[1] then m[4] = max(0, m[4] - units) end
+  end
+  function expiry(m)
+    if m[3] == 0 and m[4] == 0 then return 0 end
+    local to_repay = ceil(m[3] / m[5])
+    return m[1] + max(0, to_repay + kind - 3) * m[2] + (to_repay > 1 and floor(m[2] / 8) or 0)
+  end
+else
+  -- A set, for a log or slots: capacity, size, then until, holder and units of each member.
+  -- Drops the members that have no units.
+  ---@type fun(m: number[])
+  local function compact(m)
+    local last, kept = #m, 2
+    for at = 3, last, 3 do
+      if m[at + 2] > 0 then m[kept + 1], m[kept + 2], m[kept + 3], kept = m[at], m[at + 1], m[at + 2], kept + 3 end
+    end
+    for at = last, kept + 1, -1 do m[at] = nil end
+    m[2] = (kept - 2) / 3
+  end
+  ---@type fun(m: number[], ending: number, owner: number, units: number)
+  local function insert(m, ending, owner, units)
+    local at = #m - 2
+    if units == 0 then return end
+    if m[2] >= 2000 or m[2] > 0 and m[at] == ending and m[at + 1] == owner then
+      m[at], m[at + 2] = max(m[at], ending), m[at + 2] + units
+      return
+    end
+    while at > 0 and m[at] > ending do
+      m[at + 3], m[at + 4], m[at + 5], at = m[at], m[at + 1], m[at + 2], at - 3
+    end
+    m[at + 3], m[at + 4], m[at + 5], m[2] = ending, owner, units, m[2] + 1
+  end
+  function new() return { capacity, 0 } end
+  function advance(m)
+    local at = 3
+    while m[at] and m[at] <= now do m[at + 2], at = 0, at + 3 end
+    if at > 3 then compact(m) end
+    m[1] = capacity
+  end
+  function spent(m)
+    local units = 0
+    for at = 5, #m, 3 do units = units + m[at] end
+    return units
+  end
+  function hold(m, total, more)
+    local held = 0
+    for at = 4, #m, 3 do
+      if m[at] == holder then held, m[at + 1] = m[at + 1], 0 end
+    end
+    compact(m)
+    insert(m, now + period, holder, (total or held) + more)
+  end
+  function add(m, units)
+    if kind == 5 then return hold(m, nil, units) end
+    local debt = min(units, max(0, spent(m) + units - m[1]))
+    insert(m, now + period, 0, units - debt)
+    insert(m, now + period + ceil(debt / m[1]) * period, 0, debt)
+  end
+  function refund(m, units, mark)
+    if kind == 5 then return end
+    for at = 3, #m, 3 do
+      local returned = m[at] == mark and min(units, m[at + 2]) or 0
+      m[at + 2], units = m[at + 2] - returned, units - returned
+    end
+    compact(m)
+  end
+  function expiry(m) return m[2] > 0 and m[#m - 2] or 0 end
+end
+
+-- Stored: a version byte, then doubles: kind, meter, end of the ban, 0 or 1, and for 1 the strikes' meter.
+local before = redis.call('GET', KEYS[1]) or ''
+---@type number[], number[]?
+local meter, strikes
+local banned_until = 0
+if before ~= '' then
+  ---@type fun(at: number): number[], number
+  local function read(at)
+    local size = kind == 1 and 7 or kind <= 3 and 6 or 2 + 3 * struct.unpack('<d', before, at + 8)
+    local m = { struct.unpack('<' .. string.rep('d', size), before, at) }
+    return m, table.remove(m)
+  end
+  local version, stored_kind, at = struct.unpack('<Bd', before)
+  if version ~= 1 or stored_kind ~= kind then error('the key holds something other than this counter') end
+  local struck
+  meter, at = read(at)
+  banned_until, struck, at = struct.unpack('<dd', before, at)
+  if struck == 1 then strikes = read(at) end
+end
+
+while offset <= #input do
+  local step, units, extra
+  step, units, extra, count, period, capacity, ceiling, ban, edge, length, offset =
+    struct.unpack('<dddddddddd', input, offset)
+  meter = meter or new()
+  advance(meter)
+  banned_until = min(banned_until, now + ban)
+  if banned_until <= now then banned_until = 0 end
+  if strikes and expiry(strikes) <= now then strikes = nil end
+
+  local new_ban = 0
+  if step <= 2 then -- take, if it fits under `extra`; 2 bans on a refusal
+    if banned_until == 0 and spent(meter) + units <= extra then
+      add(meter, units)
+    elseif step == 2 then
+      new_ban = ban
+    end
+  elseif step == 3 then -- lease
+    add(meter, banned_until == 0 and min(units, floor(max(0, capacity - spent(meter)) / 10)) or 0)
+  elseif step <= 5 then -- refund; 5 returns a lease, less what a bucket has refilled past the grace
+    if step == 5 and kind == 1 then units = max(0, units - divide(max(0, now - extra - 150000), count, 0, period)) end
+    refund(meter, units, extra)
+  elseif step == 6 then -- add as much as fits under `extra`
+    add(meter, min(units, max(0, extra - spent(meter))))
+  elseif step == 7 then -- strike
+    strikes = strikes or new()
+    advance(strikes)
+    add(strikes, min(units, max(0, capacity - spent(strikes))))
+    if spent(strikes) + extra > capacity then new_ban = ban end
+  elseif step == 8 then -- ban
+    new_ban = units
+  elseif kind == 5 then -- hold
+    hold(meter, units, 0)
+  end
+  if new_ban > 0 and banned_until == 0 then banned_until = now + new_ban end
+end
+
+---@type fun(m: number[]): string
+local function pack(m) return struct.pack('<' .. string.rep('d', #m), unpack(m)) end
+
+local life = max(expiry(meter), banned_until, strikes and expiry(strikes) or 0) - now
+if life > 0 then
+  local after = struct.pack('<Bd', 1, kind) .. pack(meter) .. struct.pack('<dd', banned_until, strikes and 1 or 0)
+  if strikes then after = after .. pack(strikes) end
+  -- Redis expires keys by the time at which the script began, which may be a little behind.
+  if after ~= before then redis.call('SET', KEYS[1], after, 'PX', string.format('%d', life / 1000 + 1000)) end
+elseif before ~= '' then
+  redis.call('DEL', KEYS[1])
+end
+return struct.pack('<dd', now, 1) .. before

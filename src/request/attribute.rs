@@ -1,0 +1,130 @@
+//! The one vocabulary for keys, matches and numbers.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::ClientIp;
+
+const VOCABULARY: &str =
+    "ip, header.NAME, query.NAME, cookie.NAME, jwt.CLAIM, peer, path, path.N, method, host, route or property.A.B";
+const MAX_SEGMENTS: usize = 16;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Attribute {
+    Ip,
+    Header(String),
+    Query(String),
+    Cookie(String),
+    Jwt(Vec<String>),
+    Peer,
+    Path,
+    /// Counted from 1.
+    PathSegment(usize),
+    Method,
+    Host,
+    Route,
+    Property(Vec<String>),
+}
+
+impl Attribute {
+    /// Whether it says what is asked for, as opposed to who asks.
+    pub fn is_target(&self) -> bool {
+        matches!(self, Self::Path | Self::PathSegment(_) | Self::Method | Self::Host | Self::Route)
+    }
+
+    /// A header's name in lower case, if HTTP allows it.
+    pub fn header_name(name: &str) -> Result<String, String> {
+        let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
+        if name.is_empty() || !name.bytes().all(is_token) {
+            return Err("a header's name has letters, digits and marks such as -, with no spaces or colons".into());
+        }
+        Ok(name.to_ascii_lowercase())
+    }
+}
+
+/// Splits at dots, except inside double quotes.
+fn segments(mut text: &str) -> Result<Vec<String>, String> {
+    let mut segments = Vec::new();
+    loop {
+        let (segment, rest) = match text.strip_prefix('"') {
+            Some(quoted) => quoted.split_once('"').ok_or("a quote is not closed")?,
+            None => text.split_at(text.find('.').unwrap_or(text.len())),
+        };
+        if segment.is_empty() || segment.contains(char::is_control) || segment.trim() != segment {
+            return Err("a part of the name is empty, or has a stray space or control character".into());
+        }
+        segments.push(segment.to_owned());
+        match rest.strip_prefix('.') {
+            _ if segments.len() > MAX_SEGMENTS => return Err(format!("a name has at most {MAX_SEGMENTS} parts")),
+            Some(rest) => text = rest,
+            None if rest.is_empty() => return Ok(segments),
+            None => return Err("put a dot after the closing quote".into()),
+        }
+    }
+}
+
+impl FromStr for Attribute {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut names = segments(text.trim())?;
+        let kind = names.remove(0).to_ascii_lowercase();
+        // Headers, query parameters and cookies do not nest, so a dot can only be part of the name.
+        let name = names.join(".");
+        match (kind.as_str(), names.is_empty()) {
+            ("ip", true) => Ok(Self::Ip),
+            ("peer", true) => Ok(Self::Peer),
+            ("path", true) => Ok(Self::Path),
+            ("method", true) => Ok(Self::Method),
+            ("host", true) => Ok(Self::Host),
+            ("route", true) => Ok(Self::Route),
+            // Envoy keeps Host under another name, where this header would never be found.
+            ("header", false) if name.eq_ignore_ascii_case("host") => Ok(Self::Host),
+            ("header", false) => Self::header_name(&name).map(Self::Header),
+            ("query", false) => Ok(Self::Query(name)),
+            ("cookie", false) => Ok(Self::Cookie(name)),
+            ("jwt", false) => Ok(Self::Jwt(names)),
+            ("property", false) => Ok(Self::Property(names)),
+            ("path", false) => match name.parse() {
+                Ok(number @ 1..=64) => Ok(Self::PathSegment(number)),
+                _ => Err("write path.1 to path.64 for one segment of the path".into()),
+            },
+            _ => Err(format!("not an attribute; write {VOCABULARY}")),
+        }
+    }
+}
+
+/// The spelling is part of a counter's identity: changing it would lose stored counts.
+impl fmt::Display for Attribute {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (kind, names) = match self {
+            Self::Ip => ("ip", &[][..]),
+            Self::Peer => ("peer", &[][..]),
+            Self::Path => ("path", &[][..]),
+            Self::Method => ("method", &[][..]),
+            Self::Host => ("host", &[][..]),
+            Self::Route => ("route", &[][..]),
+            Self::PathSegment(number) => return write!(f, "path.{number}"),
+            Self::Header(name) => ("header", std::slice::from_ref(name)),
+            Self::Query(name) => ("query", std::slice::from_ref(name)),
+            Self::Cookie(name) => ("cookie", std::slice::from_ref(name)),
+            Self::Jwt(names) => ("jwt", &names[..]),
+            Self::Property(names) => ("property", &names[..]),
+        };
+        f.write_str(kind)?;
+        names
+            .iter()
+            .try_for_each(|name| if name.contains('.') { write!(f, ".\"{name}\"") } else { write!(f, ".{name}") })
+    }
+}
+
+/// An attribute's place in [`Attributes::list`].
+pub type AttributeId = usize;
+
+/// The attributes that a policy names, and where to find those that need a setting.
+#[derive(Debug, Default)]
+pub struct Attributes {
+    pub list: Vec<Attribute>,
+    pub client_ip: Option<ClientIp>,
+    pub jwt_payloads: Vec<String>,
+}

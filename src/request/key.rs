@@ -1,0 +1,139 @@
+//! Keys: the values that name a client, and the digest that stands for them everywhere else.
+
+use std::fmt;
+use std::hash::Hasher;
+
+use ipnet::IpNet;
+use siphasher::sip128::{Hasher128, SipHasher24};
+use smallvec::{SmallVec, smallvec};
+
+use super::{Attribute, AttributeId, Reader};
+
+/// A request with repeated key values is charged under each combination, up to this many.
+pub const MAX_KEYS_PER_REQUEST: usize = 4;
+
+/// What a limit does when a part of its key is absent or empty.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MissingKey {
+    Ip,
+    Shared,
+    Skip,
+    Reject,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part<'a> {
+    Text(&'a [u8]),
+    Network(IpNet),
+    /// The client's address, in place of a part that is missing.
+    Fallback(IpNet),
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Key<'a> {
+    pub parts: SmallVec<[Part<'a>; 2]>,
+    /// CORS preflights are counted apart.
+    pub preflight: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyError {
+    Missing(AttributeId),
+    TooMany,
+}
+
+/// Every key that the request is charged under.
+pub fn keys<'a>(
+    reader: &'a Reader,
+    attributes: &[AttributeId],
+    missing: MissingKey,
+) -> Result<SmallVec<[Key<'a>; 1]>, KeyError> {
+    let preflight = reader.request.is_preflight();
+    let network = || Some(reader.attributes.client_ip.as_ref()?.network(reader.address()?));
+    let mut keys: SmallVec<[Key; 1]> = smallvec![Key { parts: SmallVec::new(), preflight }];
+    for &attribute in attributes {
+        let mut parts: SmallVec<[Part; 1]> = match reader.attributes.list[attribute] {
+            Attribute::Ip => network().map(Part::Network).into_iter().collect(),
+            _ => reader.texts(attribute).take(MAX_KEYS_PER_REQUEST + 1).map(Part::Text).collect(),
+        };
+        if parts.is_empty() {
+            parts.push(match missing {
+                _ if preflight => return Err(KeyError::Missing(attribute)),
+                MissingKey::Skip | MissingKey::Reject => return Err(KeyError::Missing(attribute)),
+                MissingKey::Ip => network().map_or(Part::Unknown, Part::Fallback),
+                MissingKey::Shared => Part::Unknown,
+            });
+        }
+        if keys.len() * parts.len() > MAX_KEYS_PER_REQUEST {
+            return Err(KeyError::TooMany);
+        }
+        let so_far = keys.len();
+        for (at, part) in parts[1..].iter().flat_map(|part| (0..so_far).map(move |at| (at, part))) {
+            let mut key = keys[at].clone();
+            key.parts.push(*part);
+            keys.push(key);
+        }
+        keys[..so_far].iter_mut().for_each(|key| key.parts.push(parts[0]));
+    }
+    Ok(keys)
+}
+
+impl Key<'_> {
+    pub fn has_missing_part(&self) -> bool {
+        self.parts.iter().any(|part| matches!(part, Part::Fallback(_) | Part::Unknown))
+    }
+
+    /// Whether clients that cannot be told apart share this key.
+    pub fn is_shared(&self) -> bool {
+        self.parts.contains(&Part::Unknown) && !self.parts.iter().any(|part| matches!(part, Part::Network(_)))
+    }
+
+    /// Each part has a tag and a length, so parts cannot run together or pass for another kind.
+    /// The digest names counters in Redis: changing it would lose them.
+    pub fn digest(&self, secret: &[u8; 16]) -> u128 {
+        let mut hasher = SipHasher24::new_with_key(secret);
+        let mut write = |tag: u8, bytes: &[u8]| {
+            hasher.write(&((bytes.len() as u64) << 8 | u64::from(tag)).to_le_bytes());
+            hasher.write(bytes);
+        };
+        for part in &self.parts {
+            match part {
+                Part::Text(text) => write(b't', text),
+                Part::Network(IpNet::V4(network)) | Part::Fallback(IpNet::V4(network)) => {
+                    write(b'a', &network.addr().octets())
+                }
+                Part::Network(IpNet::V6(network)) | Part::Fallback(IpNet::V6(network)) => {
+                    write(b'a', &network.addr().octets())
+                }
+                Part::Unknown => write(b'u', &[]),
+            }
+        }
+        if self.preflight {
+            write(b'p', &[]);
+        }
+        hasher.finish128().as_u128()
+    }
+}
+
+/// For people, in the CLI. Bytes that are not printable ASCII are escaped.
+impl fmt::Display for Key<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.parts.is_empty() {
+            f.write_str("(everyone)")?;
+        }
+        for (at, part) in self.parts.iter().enumerate() {
+            f.write_str(if at > 0 { ", " } else { "" })?;
+            match part {
+                Part::Text(text) => write!(f, "{}", text.escape_ascii()),
+                Part::Network(network) if network.prefix_len() == network.max_prefix_len() => {
+                    write!(f, "{}", network.addr())
+                }
+                Part::Network(network) => write!(f, "{network}"),
+                Part::Fallback(network) => write!(f, "(missing, so {network})"),
+                Part::Unknown => f.write_str("(missing)"),
+            }?;
+        }
+        f.write_str(if self.preflight { " (preflight)" } else { "" })
+    }
+}

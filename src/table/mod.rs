@@ -1,0 +1,225 @@
+//! The bounded table of counters that a proxy's workers share.
+//!
+//! Shared data can never delete a name, so the names are a fixed set of pages. A secret hash places
+//! each counter in one page, and a page changes by compare-and-set.
+
+mod page;
+mod proxy;
+mod varint;
+
+use std::hash::Hasher;
+use std::rc::Rc;
+
+use siphasher::sip::SipHasher13;
+use siphasher::sip128::{self, Hasher128};
+
+use crate::algorithm::{Counter, Rule, Step};
+use crate::host::{Host, Metric};
+use page::{Bounds, Page};
+pub use proxy::Proxy;
+
+/// Counters per page at `max_keys`. A page holds three times as many before it forgets one, which
+/// chance alone brings about for fewer than one page in 10¹⁸.
+const MEAN_COUNTERS: u64 = 32;
+/// Sets vary in size, so their pages are fewer, and bounded in bytes too.
+const MEAN_SETS: u64 = 64;
+const SET_PAGE_BYTES: usize = 32 * 1024;
+/// Each worker's sweep passes over the whole table in this many calls.
+const SWEEPS_PER_ROUND: u64 = 256;
+
+/// One moment, on both clocks.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub monotonic_us: u64,
+    /// Unix time that never steps back.
+    pub wall_us: u64,
+}
+
+impl Now {
+    /// The reading for a counter that is, or is not, aligned to UTC.
+    pub fn us(self, aligned: bool) -> u64 {
+        if aligned { self.wall_us } else { self.monotonic_us }
+    }
+
+    pub fn for_rule(self, rule: &Rule) -> u64 {
+        self.us(rule.algorithm.is_aligned())
+    }
+}
+
+/// Names a counter within this proxy. Clients cannot predict it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CounterId {
+    place: u64,
+    fingerprint: u64,
+}
+
+/// The pages for one class of counter.
+struct Region {
+    letter: u8,
+    pages: u64,
+    bounds: Bounds,
+}
+
+impl Region {
+    fn new(letter: u8, max_keys: u64, mean: u64, bytes: usize) -> Self {
+        let pages = (max_keys / mean).max(1);
+        Self { letter, pages, bounds: Bounds { counters: (3 * max_keys / pages) as usize, bytes } }
+    }
+
+    fn both(max_keys: u64) -> [Self; 2] {
+        [Self::new(b'c', max_keys, MEAN_COUNTERS, usize::MAX), Self::new(b's', max_keys, MEAN_SETS, SET_PAGE_BYTES)]
+    }
+}
+
+/// A name in shared data: `dg`, the namespace's hash, a letter and a number. At 21 bytes it is
+/// short enough for Envoy to copy without allocating.
+#[derive(Clone, Copy)]
+struct Name([u8; 21]);
+
+impl Name {
+    fn new(namespace: &str) -> Self {
+        let mut name = Self(*b"dg000000000000p000000");
+        write_hex(&mut name.0[2..14], SipHasher13::new().hash(namespace.as_bytes()));
+        name
+    }
+
+    fn page(mut self, region: &Region, number: u64) -> Self {
+        self.0[14] = region.letter;
+        write_hex(&mut self.0[15..], number);
+        self
+    }
+
+    fn as_str(&self) -> &str {
+        str::from_utf8(&self.0).unwrap_or_default()
+    }
+}
+
+fn write_hex(digits: &mut [u8], mut number: u64) {
+    for digit in digits.iter_mut().rev() {
+        *digit = b"0123456789abcdef"[(number & 15) as usize];
+        number >>= 4;
+    }
+}
+
+/// A counter's page as it was when read.
+pub struct Opened {
+    name: Name,
+    cas: u32,
+    page: Page,
+    bounds: Bounds,
+}
+
+impl Opened {
+    pub fn counter(&self, rule: &Rule, now: Now) -> Counter {
+        self.page.counter().unwrap_or_else(|| Counter::new(rule, now.for_rule(rule)))
+    }
+}
+
+pub struct Table {
+    pub host: Rc<dyn Host>,
+    name: Name,
+    regions: [Region; 2],
+    proxy: Proxy,
+    sweep_cursor: u64,
+}
+
+impl Table {
+    pub fn new(host: Rc<dyn Host>, namespace: &str, max_keys: u64) -> Self {
+        let name = Name::new(namespace);
+        let (proxy, ()) = Proxy::update(&*host, name.as_str(), |proxy| proxy.max_keys = proxy.max_keys.max(max_keys));
+        Self { sweep_cursor: host.random() >> 1, host, name, regions: Region::both(max_keys), proxy }
+    }
+
+    pub fn now(&self) -> Now {
+        let monotonic_us = self.host.monotonic_us();
+        Now { monotonic_us, wall_us: monotonic_us.saturating_add_signed(self.proxy.wall_offset_us) }
+    }
+
+    /// What the workers of this proxy agreed on when this one last looked.
+    pub fn proxy(&self) -> &Proxy {
+        &self.proxy
+    }
+
+    pub fn update_proxy<T>(&mut self, change: impl FnMut(&mut Proxy) -> T) -> T {
+        let result;
+        (self.proxy, result) = Proxy::update(&*self.host, self.name.as_str(), change);
+        result
+    }
+
+    pub fn id(&self, limit_identity: u64, key_digest: u128) -> CounterId {
+        let mut hasher = sip128::SipHasher13::new_with_keys(self.proxy.secret[0], self.proxy.secret[1]);
+        hasher.write(&limit_identity.to_le_bytes());
+        hasher.write(&key_digest.to_le_bytes());
+        let (place, fingerprint) = hasher.finish128().as_u64();
+        CounterId { place, fingerprint }
+    }
+
+    /// Read the clock after this, never before: only then is it no earlier than the page's writer's.
+    pub fn open(&self, id: CounterId, rule: &Rule) -> Opened {
+        let region = &self.regions[usize::from(rule.algorithm.is_set())];
+        let name = self.name.page(region, id.place % region.pages);
+        let shared = self.host.get(name.as_str());
+        Opened { name, cas: shared.cas, page: Page::open(shared.value, id.fingerprint), bounds: region.bounds }
+    }
+
+    /// Stores the counter, unless its page has changed since it was opened.
+    #[must_use]
+    pub fn commit(&self, mut opened: Opened, counter: &Counter, now: Now) -> bool {
+        let Some(forgotten) = opened.page.put(counter, opened.bounds, now) else {
+            return true;
+        };
+        let stored = self.host.set(opened.name.as_str(), opened.page.bytes(), opened.cas);
+        if stored && forgotten > 0 {
+            self.host.record(Metric::Forgotten, forgotten);
+        }
+        stored
+    }
+
+    /// Changes one counter atomically. `change` gets the time on the counter's clock, and runs again
+    /// if another worker wrote first; each repeat means that somebody made progress.
+    pub fn update<T>(&self, id: CounterId, rule: &Rule, mut change: impl FnMut(&mut Counter, u64) -> T) -> T {
+        loop {
+            let opened = self.open(id, rule);
+            let now = self.now();
+            let mut counter = opened.counter(rule, now);
+            let result = change(&mut counter, now.for_rule(rule));
+            if self.commit(opened, &counter, now) {
+                return result;
+            }
+        }
+    }
+
+    /// Carries out the steps atomically, and returns how long any ban has left.
+    pub fn apply(&self, id: CounterId, rule: &Rule, holder: u64, steps: impl IntoIterator<Item = Step> + Clone) -> u64 {
+        if steps.clone().into_iter().next().is_none() {
+            return 0;
+        }
+        self.update(id, rule, |counter, now_us| {
+            for step in steps.clone() {
+                counter.apply(step, rule, holder, now_us);
+            }
+            counter.ban_left_us(now_us)
+        })
+    }
+
+    /// Frees the expired counters in the next few pages, those of an earlier, larger `max_keys` too.
+    pub fn sweep(&mut self) {
+        self.update_proxy(|_| ());
+        self.sweep_cursor += 1;
+        let now = self.now();
+        for region in Region::both(self.proxy.max_keys) {
+            for number in (self.sweep_cursor % SWEEPS_PER_ROUND..region.pages).step_by(SWEEPS_PER_ROUND as usize) {
+                let name = self.name.page(&region, number);
+                let shared = self.host.get(name.as_str());
+                let mut page = Page::open(shared.value, 0);
+                if page.prune(now) {
+                    // If another worker wrote first, the next round will come by again.
+                    self.host.set(name.as_str(), page.bytes(), shared.cas);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

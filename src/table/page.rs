@@ -1,0 +1,165 @@
+//! One page of counters, as bytes.
+//!
+//! A page is a version byte and then entries. An entry is a 6-byte fingerprint, its expiry in
+//! monotonic seconds (4 bytes), the length of the counter (LEB128) and the counter. Finding an entry
+//! and freeing expired ones read no counter.
+
+use std::ops::Range;
+
+use super::{Now, varint};
+use crate::algorithm::{Counter, SECOND_US};
+
+const VERSION: u8 = 1;
+const FINGERPRINT_BYTES: usize = 6;
+const FINGERPRINT_MASK: u64 = (1 << (8 * FINGERPRINT_BYTES)) - 1;
+const HEAD_BYTES: usize = FINGERPRINT_BYTES + 4;
+
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    pub counters: usize,
+    pub bytes: usize,
+}
+
+#[derive(Clone)]
+struct Entry {
+    fingerprint: u64,
+    expiry_s: u32,
+    start: usize,
+    counter: Range<usize>,
+}
+
+impl Entry {
+    #[inline]
+    fn at(page: &[u8], start: usize) -> Option<Self> {
+        let head: &[u8; HEAD_BYTES + 1] = page.get(start..)?.first_chunk()?;
+        let (length, counter_start) = match head[HEAD_BYTES] {
+            length @ ..0x80 => (usize::from(length), start + head.len()),
+            _ => {
+                let mut rest = &page[start + HEAD_BYTES..];
+                (usize::try_from(varint::read(&mut rest)?).ok()?, page.len() - rest.len())
+            }
+        };
+        (length <= page.len() - counter_start).then_some(Self {
+            fingerprint: u64::from_le_bytes(*head.first_chunk()?) & FINGERPRINT_MASK,
+            expiry_s: u32::from_le_bytes(*head[FINGERPRINT_BYTES..].first_chunk()?),
+            start,
+            counter: counter_start..counter_start + length,
+        })
+    }
+
+    fn span(&self) -> Range<usize> {
+        self.start..self.counter.end
+    }
+
+    fn expiry_us(&self) -> u64 {
+        u64::from(self.expiry_s) * SECOND_US
+    }
+
+    fn load(&self, page: &[u8]) -> Option<Counter> {
+        Counter::load(&mut varint::Reader { bytes: &page[self.counter.clone()], last_time_us: self.expiry_us() })
+    }
+}
+
+fn entries(page: &[u8]) -> impl Iterator<Item = Entry> {
+    std::iter::successors(Entry::at(page, 1), |entry| Entry::at(page, entry.counter.end))
+}
+
+/// A page, opened for the counter with one fingerprint.
+pub struct Page {
+    bytes: Vec<u8>,
+    fingerprint: u64,
+    found: Option<Entry>,
+}
+
+impl Page {
+    /// Bytes that are not a page count as an empty one: any plugin can write to shared data.
+    pub fn open(mut bytes: Vec<u8>, fingerprint: u64) -> Self {
+        if bytes.first() != Some(&VERSION) {
+            bytes = vec![VERSION];
+        }
+        let fingerprint = fingerprint & FINGERPRINT_MASK;
+        let found = entries(&bytes).find(|entry| entry.fingerprint == fingerprint);
+        Self { bytes, fingerprint, found }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn counter(&self) -> Option<Counter> {
+        self.found.as_ref()?.load(&self.bytes)
+    }
+
+    /// Stores the counter and says how many live ones were forgotten to make space, or `None` if
+    /// the page is as it was.
+    pub fn put(&mut self, counter: &Counter, bounds: Bounds, now: Now) -> Option<u64> {
+        let entry = self.encode(counter, now);
+        match self.found.take() {
+            Some(old) if self.bytes[old.span()] == entry => return None,
+            Some(old) if old.span().len() == entry.len() => {
+                self.bytes[old.span()].copy_from_slice(&entry);
+                return Some(0);
+            }
+            Some(old) => drop(self.bytes.drain(old.span())),
+            None if entry.is_empty() => return None,
+            None => {}
+        }
+        self.prune(now);
+        let mut forgotten = 0;
+        while entries(&self.bytes).count() >= bounds.counters || self.bytes.len() + entry.len() > bounds.bytes {
+            let worth = |entry: &Entry| {
+                entry.load(&self.bytes).map_or(0, |counter| counter.worth(now.us(counter.is_aligned())))
+            };
+            let Some((worth, victim)) =
+                entries(&self.bytes).map(|entry| (worth(&entry), entry)).min_by_key(|(worth, _)| *worth)
+            else {
+                break;
+            };
+            self.bytes.drain(victim.span());
+            forgotten += u64::from(worth > 0);
+        }
+        self.bytes.extend_from_slice(&entry);
+        Some(forgotten)
+    }
+
+    /// A counter that equals a fresh one needs no entry.
+    fn encode(&self, counter: &Counter, now: Now) -> Vec<u8> {
+        let life_us = counter.expiry_us().saturating_sub(now.us(counter.is_aligned()));
+        if life_us == 0 {
+            return Vec::new();
+        }
+        let expiry_s = u32::try_from(now.monotonic_us.saturating_add(life_us).div_ceil(SECOND_US)).unwrap_or(u32::MAX);
+        let mut entry = Vec::with_capacity(64);
+        entry.extend_from_slice(&self.fingerprint.to_le_bytes()[..FINGERPRINT_BYTES]);
+        entry.extend_from_slice(&expiry_s.to_le_bytes());
+        entry.push(0);
+        counter.save(&mut varint::Writer { bytes: &mut entry, last_time_us: u64::from(expiry_s) * SECOND_US });
+        while entry.pop_if(|byte| *byte == 0).is_some() {}
+        match entry.len() - HEAD_BYTES - 1 {
+            length @ ..0x80 => entry[HEAD_BYTES] = length as u8,
+            length => {
+                let mut prefix = Vec::new();
+                varint::write(&mut prefix, length as u64);
+                entry.splice(HEAD_BYTES..=HEAD_BYTES, prefix);
+            }
+        }
+        entry
+    }
+
+    /// Drops expired entries, and any bytes that are no entry. Says whether there were any.
+    pub fn prune(&mut self, now: Now) -> bool {
+        let (mut read, mut written) = (1, 1);
+        while let Some(entry) = Entry::at(&self.bytes, read) {
+            if entry.expiry_us() > now.monotonic_us {
+                if written < read {
+                    self.bytes.copy_within(entry.span(), written);
+                }
+                written += entry.span().len();
+            }
+            read = entry.counter.end;
+        }
+        let changed = written < self.bytes.len();
+        self.bytes.truncate(written);
+        changed
+    }
+}

@@ -1,0 +1,89 @@
+//! A counter's numbers in as few bytes as they need.
+//!
+//! Numbers are LEB128. A duration drops its trailing zeros: the low two bits say whether it is in
+//! microseconds, milliseconds or seconds. A time is a signed duration from the time before it.
+
+use crate::algorithm::{Load, MILLISECOND_US, SECOND_US, Save};
+
+/// No counter holds a larger number, so arithmetic on what is read cannot overflow.
+const MAX_NUMBER: u64 = 1 << 53;
+
+pub fn write(bytes: &mut Vec<u8>, mut number: u64) {
+    while number >= 0x80 {
+        bytes.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    bytes.push(number as u8);
+}
+
+/// Past the end every number is zero, so a writer may leave trailing zeros off.
+pub fn read(bytes: &mut &[u8]) -> Option<u64> {
+    let mut number = 0;
+    for shift in (0..64).step_by(7) {
+        let byte = bytes.split_off_first().copied().unwrap_or(0);
+        number |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(number);
+        }
+    }
+    None
+}
+
+fn shorten(us: u64) -> u64 {
+    if !us.is_multiple_of(MILLISECOND_US) {
+        us << 2
+    } else if !us.is_multiple_of(SECOND_US) {
+        (us / MILLISECOND_US) << 2 | 1
+    } else {
+        (us / SECOND_US) << 2 | 2
+    }
+}
+
+fn lengthen(short: u64) -> Option<u64> {
+    (short >> 2).checked_mul(*[1, MILLISECOND_US, SECOND_US].get(short as usize & 3)?).filter(|us| *us <= MAX_NUMBER)
+}
+
+pub struct Writer<'a> {
+    pub bytes: &'a mut Vec<u8>,
+    pub last_time_us: u64,
+}
+
+impl Save for Writer<'_> {
+    fn number(&mut self, number: u64) {
+        write(self.bytes, number);
+    }
+
+    fn duration(&mut self, us: u64) {
+        write(self.bytes, shorten(us));
+    }
+
+    fn time(&mut self, us: u64) {
+        write(self.bytes, shorten(us.abs_diff(self.last_time_us)) << 1 | u64::from(us < self.last_time_us));
+        self.last_time_us = us;
+    }
+}
+
+pub struct Reader<'a> {
+    pub bytes: &'a [u8],
+    pub last_time_us: u64,
+}
+
+impl Load for Reader<'_> {
+    fn number(&mut self) -> Option<u64> {
+        read(&mut self.bytes).filter(|number| *number <= MAX_NUMBER)
+    }
+
+    fn duration(&mut self) -> Option<u64> {
+        lengthen(read(&mut self.bytes)?)
+    }
+
+    fn time(&mut self) -> Option<u64> {
+        let signed = read(&mut self.bytes)?;
+        let distance_us = lengthen(signed >> 1)?;
+        self.last_time_us = match signed & 1 {
+            0 => self.last_time_us + distance_us,
+            _ => self.last_time_us.checked_sub(distance_us)?,
+        };
+        (self.last_time_us <= MAX_NUMBER).then_some(self.last_time_us)
+    }
+}
