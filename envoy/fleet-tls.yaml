@@ -1,0 +1,152 @@
+# One proxy of a fleet that reaches Redis over TLS, as this ACL user:
+#   ACL SETUSER dripgate on >PASSWORD ~dripgate:* +eval +evalsha +time +get +set +del +expire +zadd +zcard +zremrangebyscore
+admin:
+  address: {socket_address: {address: 127.0.0.1, port_value: 9901}}
+
+# Makes a limit's name a label: dripgate_limit_refused{limit="per-key"}.
+stats_config:
+  stats_tags:
+    - {tag_name: limit, regex: '^wasmcustom\.dripgate\.limit\.(([^.]+)\.)'}
+
+bootstrap_extensions:
+  - name: envoy.bootstrap.internal_listener
+    typed_config:
+      "@type": type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener
+
+static_resources:
+  listeners:
+    - name: proxy
+      address: {socket_address: {address: 127.0.0.1, port_value: 10000}}
+      filter_chains:
+        - filters:
+            - name: envoy.filters.network.http_connection_manager
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+                stat_prefix: proxy
+                use_remote_address: true
+                access_log:
+                  - name: envoy.access_loggers.stdout
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog
+                      log_format:
+                        text_format_source:
+                          inline_string: >
+                            [%START_TIME%] %REQ(:METHOD)% %PATH(NQ)% %RESPONSE_CODE% %DURATION%ms
+                            "%FILTER_STATE(wasm.dripgate:PLAIN)%"
+                route_config:
+                  virtual_hosts:
+                    - name: all
+                      domains: ["*"]
+                      routes:
+                        - {name: everything, match: {prefix: /}, route: {cluster: upstream}}
+                http_filters:
+                  - name: dripgate
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
+                      config:
+                        name: dripgate
+                        failure_policy: FAIL_RELOAD
+                        vm_config:
+                          runtime: envoy.wasm.runtime.v8
+                          code: {local: {filename: dist/dripgate.wasm}}
+                        configuration:
+                          "@type": type.googleapis.com/google.protobuf.Struct
+                          value:
+                            namespace: demo
+                            store: {cluster: dripgate_store}
+                            on_store_failure: share
+                            limits:
+                              - name: per-key
+                                key: header.x-api-key
+                                rate: 10/minute
+                  - name: envoy.filters.http.router
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+
+    # The way to Redis: the same module takes the HTTP framing off the filter's calls.
+    - name: dripgate_store
+      internal_listener: {}
+      filter_chains:
+        - filters:
+            - name: dripgate_redis_adapter
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.network.wasm.v3.Wasm
+                config:
+                  name: dripgate_redis_adapter
+                  vm_config:
+                    vm_id: dripgate-redis
+                    runtime: envoy.wasm.runtime.v8
+                    code: {local: {filename: dist/dripgate.wasm}}
+                  configuration:
+                    "@type": type.googleapis.com/google.protobuf.Struct
+                    value: {redis_adapter: {}}
+            - name: envoy.filters.network.redis_proxy
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.network.redis_proxy.v3.RedisProxy
+                stat_prefix: dripgate
+                settings:
+                  # Below store.timeout, so that one stalled shard does not fail a whole call.
+                  op_timeout: 0.08s
+                  enable_hashtagging: true
+                prefix_routes: {catch_all_route: {cluster: dripgate_redis}}
+
+    # A stand-in for your service.
+    - name: demo
+      internal_listener: {}
+      filter_chains:
+        - filters:
+            - name: envoy.filters.network.http_connection_manager
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+                stat_prefix: demo
+                route_config:
+                  virtual_hosts:
+                    - name: all
+                      domains: ["*"]
+                      routes:
+                        - {match: {prefix: /}, direct_response: {status: 200, body: {inline_string: "Hello from upstream\n"}}}
+                http_filters:
+                  - name: envoy.filters.http.router
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+
+  clusters:
+    - name: upstream
+      load_assignment:
+        cluster_name: upstream
+        endpoints:
+          - lb_endpoints:
+              # For your own service: {socket_address: {address: 127.0.0.1, port_value: 8080}}
+              - endpoint: {address: {envoy_internal_address: {server_listener_name: demo}}}
+
+    - name: dripgate_store
+      load_assignment:
+        cluster_name: dripgate_store
+        endpoints:
+          - lb_endpoints:
+              - endpoint: {address: {envoy_internal_address: {server_listener_name: dripgate_store}}}
+
+    - name: dripgate_redis
+      connect_timeout: 1s
+      type: STRICT_DNS
+      # The same key must reach the same server, should the name have several addresses.
+      lb_policy: MAGLEV
+      load_assignment:
+        cluster_name: dripgate_redis
+        endpoints:
+          - lb_endpoints:
+              - endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: 6379}}}
+      typed_extension_protocol_options:
+        envoy.filters.network.redis_proxy:
+          "@type": type.googleapis.com/envoy.extensions.filters.network.redis_proxy.v3.RedisProtocolOptions
+          auth_username: {inline_string: dripgate}
+          auth_password: {environment_variable: REDIS_PASSWORD}
+      transport_socket:
+        name: envoy.transport_sockets.tls
+        typed_config:
+          "@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext
+          sni: redis.example.com
+          common_tls_context:
+            validation_context:
+              trusted_ca: {filename: redis-ca.pem}
+              match_typed_subject_alt_names: [{san_type: DNS, matcher: {exact: redis.example.com}}]
