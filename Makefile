@@ -24,3 +24,7 @@ module:
 
 envoy:
 	@$(if $(filter file,$(origin ENVOY)),tools/need envoy-$(ENVOY_VERSION))
+
+dist/empty.wasm: bench/empty/src/lib.rs
+	cargo rustc --locked --package dripgate-empty --crate-type cdylib --target wasm32-wasip1 --profile wasm
+	cp $(TARGET)/wasm32-wasip1/wasm/dripgate_empty.wasm $@

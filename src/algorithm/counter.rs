@@ -1,34 +1,11 @@
 //! One client's state under one limit, and the steps that change it.
 
 use super::meter::Meter;
-use super::{Load, MILLISECOND_US, Rule, Save};
+use super::{Load, MILLISECOND_US, Rule, Save, Step};
 
 /// A bucket takes back all of a lease that returns within this time. Later, what has refilled
 /// meanwhile is kept back, so that no unit is granted twice.
 const RETURN_GRACE_US: u64 = 150 * MILLISECOND_US;
-
-/// A change to a counter. Both stores carry out each of these atomically.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
-    /// Spends the units if they fit, else nothing.
-    Take { units: u64 },
-    /// Spends up to this many, and at most a tenth of what remains.
-    Lease { units: u64 },
-    /// Hands back units of the charge that `mark` names.
-    Refund { units: u64, mark: u64 },
-    /// Hands back the unspent part of a lease.
-    Return { units: u64, mark: u64 },
-    /// Spends the units, into debt if need be.
-    Overdraw { units: u64 },
-    /// Spends as many of the units as remain.
-    Record { units: u64 },
-    /// Tallies a counted response, and bans if the tally leaves no space for another `cost`.
-    Strike { units: u64, cost: u64 },
-    /// Bans for this long, unless a ban is running.
-    Ban { us: u64 },
-    /// States how many slots the holder has in all, and renews them.
-    Hold { units: u64 },
-}
 
 /// What quota headers report.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -110,7 +87,7 @@ impl Counter {
                 }
             }
             Step::Ban { us } => self.ban(us, now_us),
-            Step::Hold { units } => {
+            Step::Hold { units, holder } => {
                 if let Meter::Slots(set) = &mut self.meter {
                     set.hold(holder, now_us + rule.period.us(), |_| units);
                 }
@@ -177,6 +154,11 @@ impl Counter {
 
     pub fn spent(&self, now_us: u64) -> u64 {
         self.meter.spent(now_us)
+    }
+
+    /// The one under which it was last written.
+    pub fn capacity(&self) -> u64 {
+        self.meter.capacity()
     }
 
     /// How much would be lost by forgetting it: the share of its capacity that is spent, in

@@ -10,11 +10,13 @@ mod meter;
 mod rule;
 mod saved;
 mod set;
+mod step;
 mod window;
 
-pub use counter::{Counter, Standing, Step, Verdict};
+pub use counter::{Counter, Standing, Verdict};
 pub use rule::{Algorithm, Period, Rule};
 pub use saved::{Load, Save};
+pub use step::Step;
 
 pub const MILLISECOND_US: u64 = 1_000;
 pub const SECOND_US: u64 = 1_000_000;

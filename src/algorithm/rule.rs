@@ -9,7 +9,8 @@ use super::{DAY_US, MILLISECOND_US, SECOND_US};
 /// No counter takes longer than this to become whole, which keeps its times exact in a Lua double.
 const HORIZON_US: u64 = 36_500 * DAY_US;
 const MAX_SPENT: u64 = 1_000_000_000_000_000;
-const MEAN_MONTH_US: u64 = 2_629_746 * SECOND_US;
+/// Two microseconds over, which no duration in a config can be.
+const MEAN_MONTH_US: u64 = 2_629_746 * SECOND_US + 2;
 const WEEK_US: u64 = 7 * DAY_US;
 /// 5 January 1970, the first Monday of Unix time.
 const FIRST_MONDAY_US: u64 = 4 * DAY_US;
@@ -53,6 +54,11 @@ impl Period {
             Self::Every { us } => us,
             Self::Month => MEAN_MONTH_US,
         }
+    }
+
+    /// The reverse of [`Self::us`].
+    pub fn from_us(us: u64) -> Self {
+        if us == MEAN_MONTH_US { Self::Month } else { Self::Every { us } }
     }
 
     /// The start and end of the aligned window that holds this Unix time.

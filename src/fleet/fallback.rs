@@ -100,5 +100,5 @@ pub fn settle(
 /// Brings the copy in line with the slots that this worker holds.
 pub fn hold(claim: &Claim, account: &Account, common: &Common, table: &Table) {
     let units = account.slots().saturating_mul(weight(claim, common, table)).min(claim.rule.ceiling());
-    table.apply(claim.counter, &claim.rule, common.holder, [Step::Hold { units }]);
+    table.apply(claim.counter, &claim.rule, common.holder, [Step::Hold { units, holder: common.holder }]);
 }

@@ -43,6 +43,10 @@ impl Health {
         self.down
     }
 
+    pub fn is_worker(&self) -> bool {
+        self.is_worker
+    }
+
     pub fn serves_requests(&mut self) {
         if !std::mem::replace(&mut self.is_worker, true) {
             self.next_beat_us = 0;

@@ -151,8 +151,22 @@ impl Line {
         }
     }
 
-    pub fn end_lease(&mut self) {
+    fn end_lease(&mut self) {
         self.account.writes.extend(self.lease.take().and_then(|lease| lease.end()));
+    }
+
+    /// Takes over a write that an earlier config could not send.
+    pub fn adopt(&mut self, rule: Rule, step: Step) {
+        self.account.writes.push_back((rule, step));
+    }
+
+    /// Everything that it has yet to send, as no request will follow.
+    pub fn close(&mut self, holder: u64, now: Now) -> Vec<(Rule, Step)> {
+        self.end_lease();
+        let (rule, mut steps) = (self.claim.rule, Vec::from(std::mem::take(&mut self.account.writes)));
+        self.account.drain_writes(&mut steps, &rule, now);
+        steps.extend((rule.algorithm == Algorithm::Concurrency).then_some((rule, Step::Hold { units: 0, holder })));
+        steps
     }
 
     /// The store has gone down or come back, and the lists of ready lines have been cleared.
@@ -175,7 +189,7 @@ impl Line {
     }
 
     /// The steps of its next command and their deadline, which is at most `deadline_us`.
-    pub fn launch(&mut self, deadline_us: u64, now: Now) -> Option<(&[(Rule, Step)], u64)> {
+    pub fn launch(&mut self, holder: u64, deadline_us: u64, now: Now) -> Option<(&[(Rule, Step)], u64)> {
         self.listing = Listing::None;
         if self.wanted_listing(now) == Listing::None {
             return None;
@@ -189,7 +203,7 @@ impl Line {
         }
         let writes = steps.len();
         if std::mem::take(&mut self.account.slots_changed) {
-            steps.push((rule, Step::Hold { units: self.account.slots() }));
+            steps.push((rule, Step::Hold { units: self.account.slots(), holder }));
         }
         let later = self.waiters.split_off(self.waiters.len().min(MAX_TAKES));
         let waiters = std::mem::replace(&mut self.waiters, later);

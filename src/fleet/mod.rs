@@ -6,6 +6,7 @@
 mod account;
 mod clock;
 mod fallback;
+mod handover;
 mod health;
 mod lease;
 mod line;
@@ -206,7 +207,7 @@ impl Fleet {
                 &self.scripts,
             );
             let scripts = (!line.needs_script).then_some(scripts);
-            if let Some((steps, deadline_us)) = line.launch(deadline_us, now) {
+            if let Some((steps, deadline_us)) = line.launch(self.common.holder, deadline_us, now) {
                 commands.counter(scripts, &key, self.common.holder, self.clock.store_us(deadline_us), steps);
                 counters.push(counter);
             }
@@ -244,7 +245,10 @@ impl Fleet {
     fn on_health_change(&mut self, table: &Table, now: Now) {
         self.urgent.clear();
         self.background.clear();
-        self.for_each_line(table, now, Line::start_over);
+        for counter in self.counters() {
+            self.lines.get_mut(&counter).into_iter().for_each(|line| line.start_over());
+            self.tend(counter, table, now);
+        }
     }
 
     pub fn on_tick(&mut self, table: &Table, now: Now) {
@@ -259,22 +263,36 @@ impl Fleet {
         }
     }
 
-    pub fn close(&mut self, table: &Table, now: Now) {
-        self.for_each_line(table, now, Line::end_lease);
-    }
-
-    pub fn owes_store(&self) -> bool {
-        self.lines.values().any(|line| line.owes_store())
-    }
-
-    fn for_each_line(&mut self, table: &Table, now: Now, change: fn(&mut Line)) {
-        let mut counters: Vec<CounterId> = self.lines.keys().copied().collect();
-        // A map's order would keep a simulation from repeating itself.
-        counters.sort_unstable();
-        for counter in counters {
-            self.lines.get_mut(&counter).into_iter().for_each(|line| change(line));
-            self.tend(counter, table, now);
+    /// Leaves what it has yet to send to the config that follows.
+    pub fn close(mut self, table: &Table, now: Now) {
+        let mut writes = Vec::new();
+        for counter in self.counters() {
+            if let Some(line) = self.lines.get_mut(&counter) {
+                let claim = line.claim;
+                writes.extend(
+                    line.close(self.common.holder, now).into_iter().map(|(rule, step)| (Claim { rule, ..claim }, step)),
+                );
+            }
         }
+        handover::leave(&writes, &self.common.policy, table, now);
+    }
+
+    /// Takes over what earlier configs have left for this one's limits.
+    pub fn adopt(&mut self, table: &Table, now: Now) {
+        if !self.common.health.is_worker() {
+            return;
+        }
+        for (claim, step) in handover::take(&self.common.policy, table, now) {
+            self.lines.entry(claim.counter).or_insert_with(|| Line::new(&claim)).adopt(claim.rule, step);
+            self.tend(claim.counter, table, now);
+        }
+    }
+
+    /// In order, since a map's own would keep a simulation from repeating itself.
+    fn counters(&self) -> Vec<CounterId> {
+        let mut counters: Vec<CounterId> = self.lines.keys().copied().collect();
+        counters.sort_unstable();
+        counters
     }
 
     /// After any change to a line: lists it for a call, sets its timer, or drops it.

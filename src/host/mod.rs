@@ -39,3 +39,17 @@ pub trait Host {
     /// Adds to a counter, sets a gauge, or records one sample of a histogram.
     fn record(&self, metric: Metric, value: u64);
 }
+
+impl dyn Host + '_ {
+    /// Changes a value atomically. `change` runs again if another worker wrote first.
+    pub fn update<T>(&self, name: &str, mut change: impl FnMut(&mut Vec<u8>) -> T) -> T {
+        loop {
+            let shared = self.get(name);
+            let mut value = shared.value.clone();
+            let result = change(&mut value);
+            if value == shared.value || self.set(name, &value, shared.cas) {
+                return result;
+            }
+        }
+    }
+}

@@ -89,14 +89,14 @@ impl Local {
         if units > 0 {
             self.slots.insert(claim.counter, (claim.rule, units));
         }
-        table.apply(claim.counter, &claim.rule, self.holder, [Step::Hold { units }]);
+        table.apply(claim.counter, &claim.rule, self.holder, [Step::Hold { units, holder: self.holder }]);
     }
 
     pub fn renew_slots(&mut self, table: &Table, now: Now) {
         if now.monotonic_us >= self.renew_at_us {
             self.renew_at_us = now.monotonic_us + SLOT_RENEWAL_US;
             for (counter, (rule, units)) in &self.slots {
-                table.apply(*counter, rule, self.holder, [Step::Hold { units: *units }]);
+                table.apply(*counter, rule, self.holder, [Step::Hold { units: *units, holder: self.holder }]);
             }
         }
     }

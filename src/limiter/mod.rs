@@ -22,7 +22,7 @@ pub use decision::{Action, Decision, Note, Quota, Quotas, Reason, Refusal, Rulin
 use local::Local;
 use stream::Stream;
 
-/// How often a worker sweeps the table and renews its slots.
+/// How often a worker sweeps the table, renews its slots and looks for writes that others have left.
 const UPKEEP_US: u64 = SECOND_US;
 /// Requests that one worker holds for their turn. Past it, a queue counts as full.
 pub const MAX_HELD: usize = 100_000;
@@ -120,6 +120,7 @@ impl Limiter {
             self.upkeep_at_us = self.now.monotonic_us + UPKEEP_US;
             self.table.sweep();
             self.local.renew_slots(&self.table, self.now);
+            self.fleet.iter_mut().for_each(|fleet| fleet.adopt(&self.table, self.now));
         }
         if let Some(fleet) = &mut self.fleet {
             fleet.on_tick(&self.table, self.now);
@@ -159,17 +160,11 @@ impl Limiter {
         self.upkeep_at_us.min(turn_us).min(self.fleet.as_ref().map_or(u64::MAX, Fleet::wake_at_us))
     }
 
-    /// No request will follow. Keep the events coming while [`Self::owes_store`].
+    /// The config has been replaced, and its last stream has ended.
     pub fn close(&mut self) {
-        self.now = self.table.now();
-        if let Some(fleet) = &mut self.fleet {
-            fleet.close(&self.table, self.now);
+        if let Some(fleet) = self.fleet.take() {
+            fleet.close(&self.table, self.table.now());
         }
-    }
-
-    /// Whether something that the store should know has yet to reach it.
-    pub fn owes_store(&self) -> bool {
-        self.fleet.as_ref().is_some_and(Fleet::owes_store)
     }
 
     fn turn_has_come(&self) -> bool {

@@ -127,9 +127,13 @@ impl Filter {
         )
         .ok()
     }
+}
 
-    /// Gives up the tick and the wake, which would outlive the root.
-    pub fn stop(&mut self) {
+/// Envoy may destroy the VM as soon as a replaced config's last stream ends, so nothing can wait.
+impl Drop for Filter {
+    fn drop(&mut self) {
+        self.limiter.close();
+        // The tick and the wake would outlive the root.
         let _ = hostcalls::set_tick_period(Duration::ZERO);
         if let Some(waker) = self.waker.take() {
             waker.release(&*self.host);

@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use proxy_wasm::hostcalls;
 use proxy_wasm::traits::{Context, HttpContext, RootContext, StreamContext};
 use proxy_wasm::types::{ContextType, MapType};
 
@@ -11,25 +10,16 @@ use super::adapter::Connection;
 use super::filter::Filter;
 use super::host;
 use super::stream::Stream;
-use crate::algorithm::SECOND_US;
 use crate::config::{Config, ConfigError};
 use crate::fleet::CallError;
 
-/// How long a replaced config stays for the store to come back and hear what it owes.
-const MAX_LINGER_US: u64 = 3_600 * SECOND_US;
-
+#[derive(Default)]
 pub struct Root {
-    id: u32,
     /// `None` in the Redis adapter.
     filter: Option<Rc<RefCell<Filter>>>,
-    linger_until_us: Option<u64>,
 }
 
 impl Root {
-    pub fn new(id: u32) -> Self {
-        Self { id, filter: None, linger_until_us: None }
-    }
-
     fn configure(&mut self) -> Result<(), ConfigError> {
         let text = |name| String::from_utf8_lossy(&host::property(&[name]).unwrap_or_default()).into_owned();
         let config = Config::from_bytes(&self.get_plugin_configuration().unwrap_or_default())?;
@@ -52,17 +42,6 @@ impl Root {
             action(&mut filter.borrow_mut());
         }
     }
-
-    /// Stops the filter if nothing keeps it, and says whether it has stopped.
-    fn try_to_stop(&mut self) -> bool {
-        let in_time = self.linger_until_us.is_some_and(|until_us| host::monotonic_us() < until_us);
-        if in_time && self.filter.as_ref().is_some_and(|filter| filter.borrow().limiter.owes_store()) {
-            return false;
-        }
-        self.with_filter(Filter::stop);
-        self.filter = None;
-        true
-    }
 }
 
 impl Context for Root {
@@ -76,16 +55,6 @@ impl Context for Root {
         };
         self.with_filter(|filter| filter.on_call_response(token, body.as_deref().map_err(|error| *error)));
     }
-
-    /// The last stream of a replaced config has ended, perhaps with a settlement still to send.
-    fn on_done(&mut self) -> bool {
-        self.linger_until_us = Some(host::monotonic_us() + MAX_LINGER_US);
-        self.with_filter(|filter| {
-            filter.limiter.close();
-            filter.schedule();
-        });
-        self.try_to_stop()
-    }
 }
 
 impl RootContext for Root {
@@ -95,13 +64,6 @@ impl RootContext for Root {
 
     fn on_tick(&mut self) {
         self.with_filter(Filter::on_tick);
-        if self.filter.is_some()
-            && self.linger_until_us.is_some()
-            && self.try_to_stop()
-            && hostcalls::set_effective_context(self.id).is_ok()
-        {
-            let _ = hostcalls::done();
-        }
     }
 
     fn on_queue_ready(&mut self, _queue: u32) {

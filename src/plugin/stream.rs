@@ -55,12 +55,14 @@ impl HttpContext for Stream {
     }
 }
 
-impl Context for Stream {
-    fn on_done(&mut self) -> bool {
+impl Context for Stream {}
+
+/// The one callback at a stream's end that `tools/trim` keeps. Its properties can still be read.
+impl Drop for Stream {
+    fn drop(&mut self) {
         let filter = &mut *self.filter.borrow_mut();
         filter.limiter.on_end(self.id, &host::property);
         filter.schedule();
-        true
     }
 }
 

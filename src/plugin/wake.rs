@@ -14,19 +14,9 @@ pub struct Waker {
     pending: bool,
 }
 
-fn update_slots<T>(host: &dyn Host, change: impl Fn(&mut Vec<u8>) -> T) -> T {
-    loop {
-        let mut shared = host.get(IN_USE);
-        let result = change(&mut shared.value);
-        if host.set(IN_USE, &shared.value, shared.cas) {
-            return result;
-        }
-    }
-}
-
 impl Waker {
     pub fn claim(host: &dyn Host) -> Option<Self> {
-        let slot = update_slots(host, |bits| {
+        let slot = host.update(IN_USE, |bits| {
             let byte = bits.iter().position(|byte| *byte != u8::MAX).unwrap_or(bits.len());
             bits.resize(bits.len().max(byte + 1), 0);
             let bit = bits[byte].trailing_ones();
@@ -39,7 +29,7 @@ impl Waker {
 
     pub fn release(mut self, host: &dyn Host) {
         self.woken();
-        update_slots(host, |bits| bits.get_mut(self.slot / 8).map(|byte| *byte &= !(1 << (self.slot % 8))));
+        host.update(IN_USE, |bits| bits.get_mut(self.slot / 8).map(|byte| *byte &= !(1 << (self.slot % 8))));
     }
 
     pub fn wake(&mut self) {

@@ -39,7 +39,7 @@ local new
 local advance, spent, expiry
 ---@type fun(m: number[], units: number), fun(m: number[], units: number, mark: number)
 local add, refund
----@type fun(m: number[], total: number?, more: number)
+---@type fun(m: number[], owner: number, total: number?, more: number)
 local hold
 
 -- Puts the capacity m[at] and its hidden units m[at + 1] under the rule; returns what stays spent.
@@ -148,16 +148,16 @@ else
     for at = 5, #m, 3 do units = units + m[at] end
     return units
   end
-  function hold(m, total, more)
+  function hold(m, owner, total, more)
     local held = 0
     for at = 4, #m, 3 do
-      if m[at] == holder then held, m[at + 1] = m[at + 1], 0 end
+      if m[at] == owner then held, m[at + 1] = m[at + 1], 0 end
     end
     compact(m)
-    insert(m, now + period, holder, (total or held) + more)
+    insert(m, now + period, owner, (total or held) + more)
   end
   function add(m, units)
-    if kind == 5 then return hold(m, nil, units) end
+    if kind == 5 then return hold(m, holder, nil, units) end
     local debt = min(units, max(0, spent(m) + units - m[1]))
     insert(m, now + period, 0, units - debt)
     insert(m, now + period + ceil(debt / m[1]) * period, 0, debt)
@@ -204,19 +204,19 @@ while offset <= #input do
   if strikes and expiry(strikes) <= now then strikes = nil end
 
   local new_ban = 0
-  if step <= 2 then -- take, if it fits under `extra`; 2 bans on a refusal
+  if step <= 1 then -- take, if it fits under `extra`; 0 bans on a refusal
     if banned_until == 0 and spent(meter) + units <= extra then
       add(meter, units)
-    elseif step == 2 then
+    elseif step == 0 then
       new_ban = ban
     end
-  elseif step == 3 then -- lease
+  elseif step == 2 then -- lease
     add(meter, banned_until == 0 and min(units, floor(max(0, capacity - spent(meter)) / 10)) or 0)
-  elseif step <= 5 then -- refund; 5 returns a lease, less what a bucket has refilled past the grace
-    if step == 5 and kind == 1 then units = max(0, units - divide(max(0, now - extra - 150000), count, 0, period)) end
+  elseif step <= 4 then -- refund; 4 returns a lease, less what a bucket has refilled past the grace
+    if step == 4 and kind == 1 then units = max(0, units - divide(max(0, now - extra - 150000), count, 0, period)) end
     refund(meter, units, extra)
-  elseif step == 6 then -- add as much as fits under `extra`
-    add(meter, min(units, max(0, extra - spent(meter))))
+  elseif step <= 6 then -- overdraw, or record what fits
+    add(meter, min(units, max(0, (step == 5 and ceiling or capacity) - spent(meter))))
   elseif step == 7 then -- strike
     strikes = strikes or new()
     advance(strikes)
@@ -225,7 +225,7 @@ while offset <= #input do
   elseif step == 8 then -- ban
     new_ban = units
   elseif kind == 5 then -- hold
-    hold(meter, units, 0)
+    hold(meter, extra, units, 0)
   end
   if new_ban > 0 and banned_until == 0 then banned_until = now + new_ban end
 end

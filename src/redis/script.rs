@@ -88,16 +88,9 @@ impl Commands {
         let kind = steps.first().map_or(0, |(rule, _)| rule.algorithm.kind());
         [deadline_us, kind, holder].into_iter().for_each(|number| numbers.number(number));
         for (rule, step) in steps {
-            let (code, units, extra) = match *step {
-                Step::Take { units } => (if rule.bans_on_refusal { 2 } else { 1 }, units, rule.room(units)),
-                Step::Lease { units } => (3, units, 0),
-                Step::Refund { units, mark } => (4, units, mark),
-                Step::Return { units, mark } => (5, units, mark),
-                Step::Overdraw { units } => (6, units, rule.ceiling()),
-                Step::Record { units } => (6, units, rule.capacity),
-                Step::Strike { units, cost } => (7, units, cost),
-                Step::Ban { us } => (8, us, 0),
-                Step::Hold { units } => (9, units, 0),
+            let [code, units, extra] = match *step {
+                Step::Take { units } => [u64::from(!rule.bans_on_refusal), units, rule.room(units)],
+                other => other.to_numbers(),
             };
             // Lua has no calendar. From the month's edge that is nearest, and the length of the month
             // after it, the script finds the window's end for any time within two weeks of ours.

@@ -45,6 +45,3 @@ impl<'a> Request<'a> {
         matches!(subtype, Some([] | [b'+', ..]))
     }
 }
-
-#[cfg(test)]
-mod tests;

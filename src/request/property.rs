@@ -49,8 +49,12 @@ fn scalar(bytes: Vec<u8>) -> Vec<u8> {
     }
 }
 
-/// What Envoy would hand over for this JSON value in a request's metadata.
-pub fn encode(value: &Value) -> Option<Vec<u8>> {
+/// What Envoy would hand over for this path, if its attributes were this JSON.
+pub fn find(attributes: &Value, path: &[&str]) -> Option<Vec<u8>> {
+    encode(path.iter().try_fold(attributes, |value, name| value.get(name))?)
+}
+
+fn encode(value: &Value) -> Option<Vec<u8>> {
     let owned: Vec<(Vec<u8>, Vec<u8>)> = match value {
         Value::Null => return None,
         Value::Bool(flag) => return Some(vec![u8::from(*flag)]),

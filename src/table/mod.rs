@@ -83,8 +83,12 @@ impl Name {
         name
     }
 
-    fn page(mut self, region: &Region, number: u64) -> Self {
-        self.0[14] = region.letter;
+    fn page(self, region: &Region, number: u64) -> Self {
+        self.with(region.letter, number)
+    }
+
+    fn with(mut self, letter: u8, number: u64) -> Self {
+        self.0[14] = letter;
         write_hex(&mut self.0[15..], number);
         self
     }
@@ -144,6 +148,11 @@ impl Table {
         let result;
         (self.proxy, result) = Proxy::update(&*self.host, self.name.as_str(), change);
         result
+    }
+
+    /// Changes the bytes that a replaced config leaves for the next.
+    pub fn update_handover<T>(&self, change: impl FnMut(&mut Vec<u8>) -> T) -> T {
+        self.host.update(self.name.with(b'h', 0).as_str(), change)
     }
 
     pub fn id(&self, limit_identity: u64, key_digest: u128) -> CounterId {

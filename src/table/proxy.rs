@@ -25,12 +25,10 @@ pub struct Proxy {
 impl Proxy {
     /// Reads or creates the record and changes it atomically.
     pub(super) fn update<T>(host: &dyn Host, name: &str, mut change: impl FnMut(&mut Self) -> T) -> (Self, T) {
-        loop {
-            let shared = host.get(name);
+        host.update(name, |bytes| {
             // In this order a pause between the readings can only make the offset too small.
             let wall_offset_us = host.wall_us().cast_signed() - host.monotonic_us().cast_signed();
-            let stored = Self::decode(&shared.value);
-            let mut proxy = stored.unwrap_or_else(|| Self {
+            let mut proxy = Self::decode(bytes).unwrap_or_else(|| Self {
                 secret: [host.random(), host.random()],
                 wall_offset_us,
                 max_keys: 0,
@@ -43,10 +41,9 @@ impl Proxy {
                 proxy.wall_offset_us = wall_offset_us;
             }
             let result = change(&mut proxy);
-            if stored == Some(proxy) || host.set(name, proxy.encode().as_flattened(), shared.cas) {
-                return (proxy, result);
-            }
-        }
+            *bytes = proxy.encode().concat();
+            (proxy, result)
+        })
     }
 
     fn encode(&self) -> [[u8; 8]; 8] {

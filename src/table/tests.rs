@@ -1,1 +1,200 @@
+use std::cell::RefCell;
 
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::algorithm::{Algorithm, DAY_US, Period, SECOND_US};
+use crate::host::{MemoryHost, Shared};
+
+fn daily(algorithm: Algorithm, count: u64) -> Rule {
+    Rule::new(algorithm, count, Period::Every { us: DAY_US })
+}
+
+fn table(max_keys: u64) -> (Rc<MemoryHost>, Table) {
+    let host = Rc::new(MemoryHost::new(7));
+    host.wall_offset_us.set(20_000 * DAY_US.cast_signed());
+    (host.clone(), Table::new(host, "test", max_keys))
+}
+
+fn passes(table: &Table, rule: &Rule, key: u128) -> bool {
+    table.update(table.id(1, key), rule, |counter, now_us| counter.take(1, rule, 1, now_us).is_admitted())
+}
+
+#[test]
+fn no_counter_is_forgotten_up_to_max_keys() {
+    for (max_keys, algorithm) in [
+        (1, Algorithm::TokenBucket),
+        (65, Algorithm::FixedWindow),
+        (50_000, Algorithm::TokenBucket),
+        (5_000, Algorithm::SlidingLog),
+    ] {
+        let ((host, table), rule) = (table(max_keys), daily(algorithm, 1));
+        assert!((0..max_keys).all(|key| passes(&table, &rule, key.into())));
+        assert!((0..max_keys).all(|key| !passes(&table, &rule, key.into())));
+        assert_eq!(host.metric(Metric::Forgotten), 0);
+    }
+}
+
+#[test]
+fn a_flood_of_keys_fills_three_times_max_keys_and_frees_nobody_who_is_exhausted() {
+    let ((host, table), rule) = (table(1_000), daily(Algorithm::TokenBucket, 2));
+    let banning = Rule { ban_us: DAY_US, bans_on_refusal: true, count: 1_000, capacity: 1_000, ..rule };
+    table.apply(table.id(1, u128::MAX), &banning, 1, [Step::Ban { us: DAY_US }]);
+    assert_eq!([(); 3].map(|()| passes(&table, &rule, 0)), [true, true, false]);
+    assert!((1..=20_000).all(|key| passes(&table, &rule, key)));
+    assert!(!passes(&table, &rule, 0) && !passes(&table, &banning, u128::MAX));
+    assert!((20_002 - 3_000..20_002 - 2_900).contains(&host.metric(Metric::Forgotten)));
+    assert!(host.size().1 < 3_000 * 25, "{:?}", host.size());
+    assert_eq!([(); 2].map(|()| passes(&table, &rule, 20_000)), [true, false], "the newcomer is always stored");
+}
+
+#[test]
+fn long_logs_keep_to_their_own_budget() {
+    let ((host, table), log, bucket) =
+        (table(64), daily(Algorithm::SlidingLog, 1_000), daily(Algorithm::TokenBucket, 1));
+    assert!(passes(&table, &bucket, u128::MAX));
+    for key in 0..12 {
+        for _ in 0..900 {
+            host.monotonic_us.update(|us| us + 333_333);
+            assert!(passes(&table, &log, key));
+        }
+    }
+    assert!(host.size().1 <= 64 * 512 + 200 && host.metric(Metric::Forgotten) > 0);
+    assert!(!passes(&table, &bucket, u128::MAX));
+}
+
+#[test]
+fn sweeps_free_expired_counters_even_those_of_a_larger_max_keys() {
+    let ((host, large), rule) = (table(20_000), daily(Algorithm::TokenBucket, 1));
+    (0..20_000).for_each(|key| assert!(passes(&large, &rule, key)));
+    let (mut small, (names, bytes)) = (Table::new(host.clone(), "test", 100), host.size());
+    (0..SWEEPS_PER_ROUND).for_each(|_| small.sweep());
+    assert_eq!(host.size(), (names, bytes));
+    host.monotonic_us.set(DAY_US);
+    (0..SWEEPS_PER_ROUND).for_each(|_| small.sweep());
+    (0..100).for_each(|key| assert!(passes(&small, &rule, key)));
+    assert!(host.size().0 == names && host.size().1 < bytes / 100);
+}
+
+#[test]
+fn namespaces_share_nothing() {
+    let ((host, one), rule) = (table(10), daily(Algorithm::TokenBucket, 1));
+    assert!(passes(&one, &rule, 0) && passes(&Table::new(host.clone(), "other", 10), &rule, 0));
+    assert!(!passes(&Table::new(host, "test", 10), &rule, 0));
+}
+
+#[test]
+fn windows_follow_the_wall_clock_forward_but_not_back_and_buckets_neither() {
+    let ((host, mut table), window, bucket) =
+        (table(10), daily(Algorithm::FixedWindow, 1), daily(Algorithm::TokenBucket, 1));
+    assert!(passes(&table, &window, 0) && passes(&table, &bucket, 1));
+    for (step_days, window_opens) in [(-3, false), (3, false), (1, true)] {
+        host.wall_offset_us.update(|us| us + step_days * DAY_US.cast_signed());
+        table.sweep();
+        assert_eq!((passes(&table, &window, 0), passes(&table, &bucket, 1)), (window_opens, false));
+    }
+}
+
+/// Format 1, as a release wrote it: three of five spent in a bucket, a window and a log.
+#[test]
+fn what_a_release_stored_still_opens() {
+    let (host, _) = table(1);
+    let stored: [(&str, &str); 3] = [
+        (
+            "dg9da9b8fb378dp000000",
+            "0100000000000000c7cf3d0c60452eb7c98e12662dd6615500002c5a9b23060001000000000000000f45c6652a726d5d01000000000000000000000000000000",
+        ),
+        (
+            "dg9da9b8fb378dc000000",
+            "014998d4f6089581ca00000e01f1d6e7030005828c1585a81905a1ee3cbac964805101000c028480e6bf33828c15030005",
+        ),
+        ("dg9da9b8fb378ds000000", "0197d3fa92bb8c81510100110405039188e4030001904d0001904d0001"),
+    ];
+    for (name, hex) in stored {
+        let bytes: Vec<u8> =
+            (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect();
+        assert!(host.set(name, &bytes, host.get(name).cas));
+    }
+    host.monotonic_us.set(SECOND_US);
+    let table = Table::new(host, "test", 1);
+    for (key, algorithm) in
+        [Algorithm::TokenBucket, Algorithm::FixedWindow, Algorithm::SlidingLog].into_iter().enumerate()
+    {
+        assert_eq!([(); 3].map(|()| passes(&table, &daily(algorithm, 5), key as u128)), [true, true, false]);
+    }
+}
+
+/// Lets another writer in between a read and the write that follows it.
+struct Interrupted {
+    host: Rc<MemoryHost>,
+    interruption: RefCell<Box<dyn FnMut()>>,
+}
+
+impl Host for Interrupted {
+    fn monotonic_us(&self) -> u64 {
+        self.host.monotonic_us()
+    }
+
+    fn wall_us(&self) -> u64 {
+        self.host.wall_us()
+    }
+
+    fn random(&self) -> u64 {
+        self.host.random()
+    }
+
+    fn get(&self, name: &str) -> Shared {
+        self.host.get(name)
+    }
+
+    fn set(&self, name: &str, value: &[u8], cas: u32) -> bool {
+        (self.interruption.borrow_mut())();
+        self.host.set(name, value, cas)
+    }
+
+    fn record(&self, metric: Metric, value: u64) {
+        self.host.record(metric, value);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn interleaved_writers_admit_just_what_one_would(
+        count in 1..5u64,
+        max_keys in prop::sample::select(&[4u64, 100][..]),
+        ours in prop::collection::vec(0..60u128, 1..200),
+        theirs in prop::collection::vec(prop::option::of(0..60u128), 0..200),
+    ) {
+        let ((host, other), rule) = (table(max_keys), daily(Algorithm::TokenBucket, count));
+        let tally = Rc::new(RefCell::new([(0, 0); 60]));
+        let request = { let tally = tally.clone(); move |table: &Table, key: u128| {
+            let passed = passes(table, &rule, key);
+            let (sent, admitted) = &mut tally.borrow_mut()[key as usize];
+            (*sent, *admitted) = (*sent + 1, *admitted + u64::from(passed));
+        }};
+        let (mut theirs, their_request, clock) = (theirs.into_iter(), request.clone(), host.clone());
+        let interruption = RefCell::new(Box::new(move || {
+            clock.monotonic_us.update(|us| us + 1);
+            theirs.next().flatten().into_iter().for_each(|key| their_request(&other, key));
+        }) as Box<dyn FnMut()>);
+        let table = Table::new(Rc::new(Interrupted { host: host.clone(), interruption }), "test", max_keys);
+        ours.into_iter().for_each(|key| request(&table, key));
+
+        prop_assert!(host.size().1 <= 3 * max_keys as usize * 32 + 70);
+        for (sent, admitted) in *tally.borrow() {
+            prop_assert!(admitted == count.min(sent) || (admitted > count && host.metric(Metric::Forgotten) > 0));
+        }
+        prop_assert!(max_keys < 60 || host.metric(Metric::Forgotten) == 0);
+    }
+
+    #[test]
+    fn another_plugins_bytes_do_not_stop_the_table(junk in prop::collection::vec(any::<u8>(), 0..200)) {
+        let ((host, table), rule) = (table(1), daily(Algorithm::TokenBucket, 1));
+        let name = table.name.page(&table.regions[0], 0);
+        prop_assert!(host.set(name.as_str(), &[&[1], &junk[..]].concat(), 1));
+        prop_assert_eq!([(); 2].map(|()| passes(&table, &rule, 0)), [true, false]);
+    }
+}

@@ -25,7 +25,7 @@ const KEPT: [&str; 16] = [
     "proxy_on_response_trailers",
     "proxy_on_downstream_data",
     "proxy_on_upstream_data",
-    "dripgate_on_done",
+    "proxy_on_delete",
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -40,7 +40,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             for export in exports {
                 let export = export?;
                 if KEPT.contains(&export.name) {
-                    kept.export(&export.name.replace("dripgate_", "proxy_"), export.kind.into(), export.index);
+                    kept.export(export.name, export.kind.into(), export.index);
                 }
             }
             if kept.len() as usize != KEPT.len() {

@@ -1,0 +1,89 @@
+//! Real Redis, alone or as a Cluster. `REDIS_SERVER` may name Valkey instead.
+
+use std::process::Command;
+
+use redis::FromRedisValue;
+use tempfile::TempDir;
+
+use crate::eventually;
+use crate::process::{Process, free_port, program};
+
+pub struct Redis {
+    pub port: u16,
+    pub process: Process,
+    command: Command,
+    folder: TempDir,
+}
+
+impl Redis {
+    pub fn start() -> Self {
+        Self::with(&[])
+    }
+
+    pub fn with(arguments: &[&str]) -> Self {
+        let (port, folder) = (free_port(), TempDir::new().unwrap());
+        let mut command = Command::new(program("REDIS_SERVER", "redis-server"));
+        command
+            .current_dir(&folder)
+            .args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()])
+            .args(arguments);
+        Self { port, process: Process::serve(&mut command, &folder.path().join("log"), port), command, folder }
+    }
+
+    /// Three shards without replicas, which go on serving when one is lost.
+    pub fn cluster() -> [Self; 3] {
+        let bus_ports = [(); 3].map(|()| free_port().to_string());
+        let shards = bus_ports.each_ref().map(|bus| {
+            Self::with(&["--cluster-enabled", "yes", "--cluster-require-full-coverage", "no", "--cluster-port", bus])
+        });
+        for (at, (shard, (first, last))) in
+            shards.iter().zip([(0, 5_460), (5_461, 10_922), (10_923, 16_383)]).enumerate()
+        {
+            shard.query::<()>(&format!("CLUSTER ADDSLOTSRANGE {first} {last}"));
+            shard.query::<()>(&format!("CLUSTER SET-CONFIG-EPOCH {}", at + 1));
+        }
+        for shard in &shards[1..] {
+            shard.query::<()>(&format!("CLUSTER MEET 127.0.0.1 {} {}", shards[0].port, bus_ports[0]));
+        }
+        let is_ready =
+            |info: String| info.contains("cluster_state:ok") && info.contains("cluster_slots_assigned:16384");
+        eventually("the shards meet", || shards.iter().all(|shard| is_ready(shard.query("CLUSTER INFO"))));
+        shards
+    }
+
+    /// It comes back with only what `SAVE` has stored.
+    pub fn restart(&mut self) {
+        self.process.kill();
+        self.process = Process::serve(&mut self.command, &self.folder.path().join("log"), self.port);
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    pub fn connect(&self) -> redis::Connection {
+        redis::Client::open(self.url()).unwrap().get_connection().unwrap()
+    }
+
+    #[track_caller]
+    pub fn query<T: FromRedisValue>(&self, command: &str) -> T {
+        redis::Cmd::new().arg(command.split(' ').collect::<Vec<_>>()).query(&mut self.connect()).unwrap()
+    }
+
+    /// The units spent in all the counters of a limit.
+    pub fn spent(&self, limit: &str) -> u64 {
+        let (seconds, us): (u64, u64) = self.query("TIME");
+        let stored = |key: &String| dripgate::redis::decode_counter(&self.query::<Vec<u8>>(&format!("GET {key}")));
+        let keys: Vec<String> = self.query(&format!("KEYS dripgate:*:{limit}:*"));
+        keys.iter().filter_map(stored).map(|counter| counter.spent(seconds * 1_000_000 + us)).sum()
+    }
+
+    /// How often clients have sent each of these commands, in all.
+    pub fn calls(&self, commands: &[&str]) -> u64 {
+        let stats: String = self.query("INFO commandstats");
+        let calls = |command: &&str| {
+            stats.split(&format!("cmdstat_{command}:calls=")).nth(1)?.split(',').next()?.parse::<u64>().ok()
+        };
+        commands.iter().filter_map(calls).sum()
+    }
+}

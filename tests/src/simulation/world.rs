@@ -1,0 +1,334 @@
+//! A fleet of the product's own limiters, a network and a store, in virtual time.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use dripgate::algorithm::{MILLISECOND_US, SECOND_US, Step};
+use dripgate::config::{Config, Policy};
+use dripgate::fleet::{CallError, CallId};
+use dripgate::host::MemoryHost;
+use dripgate::limiter::{Action, Decision, Limiter};
+use dripgate::request::{Reader, Request};
+
+use super::store::{self, CounterCommand, Store};
+
+/// The store's clock at the start: 01:00 UTC on 1 January 2027.
+pub const START_US: u64 = 1_798_765_200 * SECOND_US;
+pub const TIMEOUT_US: u64 = 100 * MILLISECOND_US;
+/// How late a tick may be.
+pub const TICK_US: u64 = 4 * MILLISECOND_US;
+const WORKERS: usize = 2;
+
+/// What goes wrong with calls, in thousandths of them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Weather {
+    pub lost_calls: u32,
+    pub lost_replies: u32,
+    /// Up to three timeouts late, each way.
+    pub slow: u32,
+    /// Carried out twice, which no real network does: it shows that the checks can fail.
+    pub doubled: u32,
+}
+
+/// One request and what became of it, on the store's clock.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Exchange {
+    /// Its path is `/` and this, which is also the name of the limit that it meets.
+    pub limit: &'static str,
+    pub key: u32,
+    pub status: u16,
+    pub final_cost: u64,
+    pub duration_us: u64,
+    pub arrived_us: u64,
+    pub answered_us: Option<u64>,
+    pub admitted: bool,
+    pub ended_us: Option<u64>,
+    /// Its proxy crashed afterwards, perhaps with something that the store had yet to hear.
+    pub crashed: bool,
+    pub worker: usize,
+}
+
+pub enum Event {
+    Request(Exchange),
+    /// With `silent`, calls time out; otherwise Envoy knows at once that they cannot be made.
+    Partition {
+        proxy: usize,
+        duration_us: u64,
+        silent: bool,
+    },
+    Crash {
+        proxy: usize,
+    },
+    /// A config push, once the worker's streams and calls have ended.
+    Push {
+        worker: usize,
+    },
+    Weather(Weather),
+    ScriptsFlushed,
+    /// For a worker in one life of its proxy.
+    Worker {
+        worker: usize,
+        life: u64,
+        event: WorkerEvent,
+    },
+    Arrival {
+        worker: usize,
+        life: u64,
+        call: u64,
+        body: Vec<u8>,
+    },
+}
+
+pub enum WorkerEvent {
+    Tick { for_us: u64 },
+    Reply(u64, Result<Vec<u8>, CallError>),
+    End(usize),
+}
+
+struct Worker {
+    limiter: Limiter,
+    /// In flight: the world's own number for each, and the limiter's.
+    calls: Vec<(u64, CallId)>,
+    tick_us: u64,
+}
+
+struct Proxy {
+    host: Rc<MemoryHost>,
+    /// The store's time at which its monotonic clock read 0.
+    booted_us: u64,
+    life: u64,
+    cut: (u64, bool),
+    workers: [Worker; WORKERS],
+}
+
+pub struct World {
+    pub rng: fastrand::Rng,
+    pub now_us: u64,
+    pub store: Store,
+    pub exchanges: Vec<Exchange>,
+    pub commands: u64,
+    /// By limit, the units in commands that were sent but did nothing.
+    pub unrun_units: BTreeMap<String, u64>,
+    policy: Rc<Policy>,
+    proxies: Vec<Proxy>,
+    weather: Weather,
+    events: BTreeMap<(u64, u64), Event>,
+    serial: u64,
+}
+
+impl World {
+    pub fn new(seed: u64, proxies: usize, config: &str) -> Self {
+        let Config::Filter(policy) = Config::from_value(crate::yaml(config)).unwrap() else {
+            panic!("not a filter's config")
+        };
+        let mut world = Self {
+            rng: fastrand::Rng::with_seed(seed),
+            now_us: START_US,
+            store: Store::default(),
+            exchanges: Vec::new(),
+            commands: 0,
+            unrun_units: BTreeMap::new(),
+            policy: Rc::new(*policy),
+            proxies: Vec::new(),
+            weather: Weather::default(),
+            events: BTreeMap::new(),
+            serial: 0,
+        };
+        world.proxies = (0..proxies).map(|_| world.boot()).collect();
+        (0..proxies * WORKERS).for_each(|worker| world.drive(worker));
+        world
+    }
+
+    /// Each proxy's wall clock is up to five seconds off.
+    fn boot(&mut self) -> Proxy {
+        let (host, booted_us) =
+            (Rc::new(MemoryHost::new(self.rng.u64(..))), self.now_us - self.rng.u64(..1_000 * SECOND_US));
+        host.monotonic_us.set(self.now_us - booted_us);
+        host.wall_offset_us.set(booted_us.cast_signed() + self.rng.i64(-5_000_000..5_000_000));
+        let workers = [(); WORKERS].map(|()| Worker {
+            limiter: Limiter::new(self.policy.clone(), "", host.clone()),
+            calls: Vec::new(),
+            tick_us: u64::MAX,
+        });
+        Proxy { host, booted_us, life: self.rng.u64(..), cut: (0, false), workers }
+    }
+
+    pub fn any_proxy(&mut self) -> usize {
+        self.rng.usize(..self.proxies.len())
+    }
+
+    pub fn any_worker(&mut self) -> usize {
+        self.rng.usize(..self.proxies.len() * WORKERS)
+    }
+
+    pub fn at(&mut self, time_us: u64, event: Event) {
+        self.serial += 1;
+        self.events.insert((time_us, self.serial), event);
+    }
+
+    fn later(&mut self, worker: usize, delay_us: u64, event: WorkerEvent) {
+        self.at(self.now_us + delay_us, Event::Worker { worker, life: self.proxies[worker / WORKERS].life, event });
+    }
+
+    pub fn run_until(&mut self, end_us: u64) {
+        while let Some(next) = self.events.first_entry().filter(|next| next.key().0 <= end_us) {
+            let event;
+            ((self.now_us, _), event) = next.remove_entry();
+            match event {
+                Event::Request(exchange) => self.request(exchange),
+                Event::Partition { proxy, duration_us, silent } => {
+                    self.proxies[proxy].cut = (self.now_us + duration_us, silent)
+                }
+                Event::Crash { proxy } => self.crash(proxy),
+                Event::Push { worker } => self.push(worker),
+                Event::Weather(weather) => self.weather = weather,
+                Event::ScriptsFlushed => self.store.has_script = false,
+                Event::Worker { worker, life, event } if self.proxies[worker / WORKERS].life == life => {
+                    self.handle(worker, event)
+                }
+                Event::Worker { .. } => {}
+                Event::Arrival { worker, life, call, body } => self.execute(worker, life, call, &body),
+            }
+        }
+        self.now_us = end_us;
+    }
+
+    fn worker(&mut self, worker: usize) -> &mut Worker {
+        let proxy = &mut self.proxies[worker / WORKERS];
+        proxy.host.monotonic_us.set(self.now_us - proxy.booted_us);
+        &mut proxy.workers[worker % WORKERS]
+    }
+
+    fn crash(&mut self, proxy: usize) {
+        for exchange in self.exchanges.iter_mut().filter(|exchange| exchange.worker / WORKERS == proxy) {
+            exchange.crashed = true;
+            exchange.ended_us.get_or_insert(self.now_us);
+        }
+        self.proxies[proxy] = self.boot();
+        (proxy * WORKERS..(proxy + 1) * WORKERS).for_each(|worker| self.drive(worker));
+    }
+
+    fn push(&mut self, worker: usize) {
+        let is_busy = self.exchanges.iter().any(|exchange| exchange.worker == worker && exchange.ended_us.is_none());
+        if is_busy || !self.worker(worker).calls.is_empty() {
+            return self.at(self.now_us + 50 * MILLISECOND_US, Event::Push { worker });
+        }
+        let next = Limiter::new(self.policy.clone(), "", self.proxies[worker / WORKERS].host.clone());
+        std::mem::replace(&mut self.worker(worker).limiter, next).close();
+        self.drive(worker);
+    }
+
+    fn request(&mut self, exchange: Exchange) {
+        let (id, worker, policy) = (self.exchanges.len(), exchange.worker, self.policy.clone());
+        let (path, key) = (format!("/{}", exchange.limit), exchange.key.to_string());
+        self.exchanges.push(Exchange { arrived_us: self.now_us, ..exchange });
+        let headers = [(&b":path"[..], path.as_bytes()), (b"k", key.as_bytes())];
+        let reader = Reader::new(&policy.attributes, Request { headers: &headers, properties: &|_| None });
+        let decision = self.worker(worker).limiter.on_request(id as u32, &reader);
+        self.answer(id, &decision);
+        self.drive(worker);
+    }
+
+    fn answer(&mut self, id: usize, decision: &Decision) {
+        if matches!(decision.action, Action::Wait) {
+            return;
+        }
+        let exchange = &mut self.exchanges[id];
+        assert!(exchange.answered_us.replace(self.now_us).is_none(), "answered twice");
+        exchange.admitted = !matches!(decision.action, Action::Refuse(_));
+        let (worker, duration_us) = (exchange.worker, exchange.duration_us * u64::from(exchange.admitted));
+        self.later(worker, duration_us, WorkerEvent::End(id));
+    }
+
+    fn handle(&mut self, number: usize, event: WorkerEvent) {
+        match event {
+            WorkerEvent::Tick { for_us } if self.worker(number).tick_us == for_us => {
+                self.worker(number).tick_us = u64::MAX;
+                self.worker(number).limiter.on_tick();
+            }
+            // Whichever comes first, the reply or its timeout.
+            WorkerEvent::Reply(token, reply) => {
+                let Some((_, call)) = self.worker(number).calls.extract_if(.., |(other, _)| *other == token).next()
+                else {
+                    return;
+                };
+                self.worker(number).limiter.on_reply(call, reply.as_deref().map_err(|error| *error));
+            }
+            WorkerEvent::End(id) => {
+                self.exchanges[id].ended_us = Some(self.now_us);
+                let Exchange { status, final_cost, .. } = self.exchanges[id];
+                let limiter = &mut self.worker(number).limiter;
+                limiter.on_response(id as u32, &|name| {
+                    Some(if name == ":status" { status.into() } else { final_cost }.to_string().into())
+                });
+                limiter.on_end(id as u32, &|_| Some("via_upstream".into()));
+            }
+            _ => return,
+        }
+        self.drive(number);
+    }
+
+    /// Does for a worker what the plugin does.
+    fn drive(&mut self, worker: usize) {
+        while let Some(call) = self.worker(worker).limiter.poll_call() {
+            let token = self.serial;
+            self.worker(worker).calls.push((token, call.id));
+            let Proxy { cut: (cut_until_us, silent), life, .. } = self.proxies[worker / WORKERS];
+            if self.now_us < cut_until_us && !silent {
+                self.later(worker, 0, WorkerEvent::Reply(token, Err(CallError::NotSent)));
+                continue;
+            }
+            self.later(worker, TIMEOUT_US, WorkerEvent::Reply(token, Err(CallError::TimedOut)));
+            if self.now_us < cut_until_us || self.happens(self.weather.lost_calls) {
+                store::commands(&call.body).iter().for_each(|command| self.note_unrun(command));
+                continue;
+            }
+            for _ in 0..=u8::from(self.happens(self.weather.doubled)) {
+                let arrival_us = self.now_us + self.latency_us();
+                self.at(arrival_us, Event::Arrival { worker, life, call: token, body: call.body.clone() });
+            }
+        }
+        while let Some((id, decision)) = self.worker(worker).limiter.poll_decision() {
+            self.answer(id as usize, &decision);
+        }
+        let wake_us = self.worker(worker).limiter.wake_at_us() + self.proxies[worker / WORKERS].booted_us;
+        if wake_us < self.worker(worker).tick_us {
+            self.worker(worker).tick_us = wake_us;
+            let delay_us = wake_us.saturating_sub(self.now_us) + self.rng.u64(..TICK_US);
+            self.later(worker, delay_us, WorkerEvent::Tick { for_us: wake_us });
+        }
+    }
+
+    fn execute(&mut self, worker: usize, life: u64, call: u64, body: &[u8]) {
+        let mut reply = Vec::new();
+        for command in store::commands(body) {
+            self.commands += 1;
+            if !self.store.execute(&command, self.now_us, &mut reply) {
+                self.note_unrun(&command);
+            }
+        }
+        if !self.happens(self.weather.lost_replies) {
+            let arrival_us = self.now_us + self.latency_us();
+            self.at(arrival_us, Event::Worker { worker, life, event: WorkerEvent::Reply(call, Ok(reply)) });
+        }
+    }
+
+    fn note_unrun(&mut self, command: &[&[u8]]) {
+        let Some(CounterCommand { key, steps, .. }) = CounterCommand::read(command) else {
+            return;
+        };
+        for (_, step) in steps {
+            if let Step::Take { units } | Step::Record { units } | Step::Overdraw { units } = step {
+                *self.unrun_units.entry(key.split(':').nth(2).unwrap().into()).or_default() += units;
+            }
+        }
+    }
+
+    fn happens(&mut self, thousandths: u32) -> bool {
+        self.rng.u32(..1_000) < thousandths
+    }
+
+    fn latency_us(&mut self) -> u64 {
+        if self.happens(self.weather.slow) { self.rng.u64(..3 * TIMEOUT_US) } else { self.rng.u64(200..800) }
+    }
+}

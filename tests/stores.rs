@@ -1,0 +1,201 @@
+//! One suite for every store: the same commands go to the scripts in real Redis, to the
+//! simulation's model of it and to the local table, and all three must hold the same counter.
+
+use std::rc::Rc;
+
+use dripgate::algorithm::{Algorithm, Counter, DAY_US, Period, Rule, SECOND_US, Step};
+use dripgate::host::MemoryHost;
+use dripgate::redis::{Answer, Commands, Failure, Reply, decode_counter, encode_counter};
+use dripgate::table::Table;
+use dripgate_tests::redis::Redis;
+use dripgate_tests::simulation::store::{self, Store};
+use fastrand::Rng;
+
+const START_US: u64 = 1_798_761_600 * SECOND_US;
+
+/// Goes before a script, and gives it the time in the last argument. Keys then must not expire.
+const FAKE_CLOCK: &str = "local real = redis
+local redis = {call = function(name, ...)
+  if name == 'TIME' then return {math.floor(ARGV[#ARGV] / 1e6), math.fmod(ARGV[#ARGV], 1e6)} end
+  local reply = real.call(name, ...)
+  if name == 'SET' then real.call('PERSIST', KEYS[1]) end
+  return reply
+end}
+";
+
+struct Stores {
+    redis: redis::Connection,
+    model: Store,
+    _server: Redis,
+}
+
+impl Stores {
+    fn new() -> Self {
+        let server = Redis::start();
+        Self { redis: server.connect(), model: Store::default(), _server: server }
+    }
+
+    /// The answer to the last command, on which Redis and its model agree.
+    fn execute(&mut self, commands: &Commands, now_us: u64, context: &dyn std::fmt::Debug) -> Answer {
+        let mut real = Vec::new();
+        for command in store::commands(&commands.bytes) {
+            let script = [FAKE_CLOCK.as_bytes(), command[1]].concat();
+            real = redis::cmd("EVAL").arg(script).arg(&command[2..]).arg(now_us).query(&mut self.redis).unwrap();
+            let mut modelled = Vec::new();
+            self.model.execute(&command, now_us, &mut modelled);
+            let modelled = dripgate::redis::replies(&modelled, 1).unwrap()[0];
+            assert!(
+                modelled == Reply::Bulk(&real),
+                "{context:?}\nmodel {:?}\nRedis {:?}",
+                Answer::read(modelled),
+                Answer::read(Reply::Bulk(&real))
+            );
+        }
+        Answer::read(Reply::Bulk(&real)).unwrap()
+    }
+}
+
+fn counter_command(key: &str, holder: u64, deadline_us: u64, steps: &[(Rule, Step)]) -> Commands {
+    let mut commands = Commands::default();
+    commands.counter(None, key, holder, deadline_us, steps);
+    commands
+}
+
+fn any_period(rng: &mut Rng, algorithm: Algorithm) -> Period {
+    match rng.usize(..7) {
+        6 if algorithm == Algorithm::FixedWindow => Period::Month,
+        at => Period::Every { us: [1_000, 7_000, SECOND_US, 900 * SECOND_US, 7 * DAY_US, 365 * DAY_US][at % 6] },
+    }
+}
+
+fn any_rule(rng: &mut Rng, algorithm: Algorithm, period: Period) -> Rule {
+    let counts = if algorithm.is_set() { &[1, 5, 300][..] } else { &[1, 7, 300, 10_000_000, 999_999_999_989] };
+    let ban_us = period.us() * rng.u64(..3);
+    let mut rule = Rule {
+        ban_us,
+        bans_on_refusal: ban_us > 0 && rng.bool(),
+        ..Rule::new(algorithm, counts[rng.usize(..counts.len())], period)
+    };
+    if algorithm.is_bucket() {
+        rule.period = any_period(rng, algorithm);
+        (rule.capacity, rule.queue) = (rng.u64(1..=rule.count), rng.u64(..3));
+    }
+    rule
+}
+
+fn any_step(rng: &mut Rng, rule: &Rule, mark: u64) -> Step {
+    let units = rng.u64(1..=rule.capacity.div_ceil(3));
+    match rng.u8(..14) {
+        0 => Step::Lease { units },
+        1 | 2 => Step::Refund { units, mark },
+        3 => Step::Return { units, mark },
+        4 => Step::Overdraw { units: units * rng.u64(..9) },
+        5 => Step::Record { units },
+        6 => Step::Strike { units, cost: units },
+        7 => Step::Ban { us: rule.ban_us / 2 },
+        8 => Step::Hold { units: units - 1, holder: rng.u64(1..4) },
+        _ => Step::Take { units },
+    }
+}
+
+#[test]
+fn every_store_carries_out_every_step_alike() {
+    let mut stores = Stores::new();
+    let algorithms = [
+        Algorithm::TokenBucket,
+        Algorithm::FixedWindow,
+        Algorithm::SlidingCounter,
+        Algorithm::SlidingLog,
+        Algorithm::Concurrency,
+    ];
+    for seed in 0..300 {
+        let (mut rng, algorithm, key) = (Rng::with_seed(seed), algorithms[seed as usize % 5], seed.to_string());
+        let (host, period) = (Rc::new(MemoryHost::new(seed)), any_period(&mut rng, algorithm));
+        let (table, mut rule, mut marks) =
+            (Table::new(host.clone(), "", 10), any_rule(&mut rng, algorithm, period), vec![0]);
+        let (id, mut now_us, mut history) = (table.id(0, 0), START_US + rng.u64(..DAY_US), Vec::new());
+        // On some seeds the clock also steps back, which the table's clocks never do.
+        let steps_back = seed % 3 == 0;
+        for _ in 0..40 {
+            now_us += rng.u64(..rule.period.us()) / [1, 10, 1_000, u64::MAX][rng.usize(..4)];
+            now_us -= if steps_back && rng.u8(..8) == 0 { rng.u64(..rule.period.us().min(DAY_US)) } else { 0 };
+            host.monotonic_us.set(now_us);
+            if rng.u8(..8) == 0 {
+                rule = any_rule(&mut rng, algorithm, period);
+            }
+            let (holder, mark) = (rng.u64(1..4), marks[marks.len().saturating_sub(rng.usize(1..4))]);
+            let steps: Vec<_> = (0..rng.u8(1..4)).map(|_| (rule, any_step(&mut rng, &rule, mark))).collect();
+            history.push((now_us, steps.clone()));
+            let answer = stores.execute(
+                &counter_command(&key, holder, now_us + rng.u64(..DAY_US), &steps),
+                now_us,
+                &(seed, history.iter().rev().nth(1)),
+            );
+
+            let mut remote = answer.before.unwrap_or_else(|| Counter::new(&rule, now_us));
+            let granted: Vec<u64> =
+                steps.iter().map(|(rule, step)| remote.apply(*step, rule, holder, now_us)).collect();
+            marks.push(remote.mark(&rule, now_us));
+            let local = table.update(id, &rule, |counter, now_us| {
+                (
+                    steps.iter().map(|(rule, step)| counter.apply(*step, rule, holder, now_us)).collect(),
+                    counter.standing(&rule, now_us),
+                )
+            });
+            assert!(steps_back || local == (granted, remote.standing(&rule, now_us)), "seed {seed}: {history:?}");
+        }
+    }
+}
+
+#[test]
+fn a_write_does_nothing_after_its_deadline() {
+    let (mut stores, rule) = (Stores::new(), Rule::new(Algorithm::TokenBucket, 5, Period::Every { us: DAY_US }));
+    let command = counter_command("k", 1, START_US, &[(rule, Step::Take { units: 1 })]);
+    let answers = [START_US + 1, START_US, START_US].map(|now_us| stores.execute(&command, now_us, &now_us));
+    assert_eq!(answers.map(|answer| (answer.number, answer.before.is_some())), [(0, false), (1, false), (1, true)]);
+}
+
+#[test]
+fn the_roster_counts_the_proxies_that_are_alive() {
+    let mut stores = Stores::new();
+    let counts = [(1, 0), (2, 1), (2, 4), (3, 5), (3, 9)].map(|(proxy, second)| {
+        let mut commands = Commands::default();
+        commands.roster("n", proxy, 5 * SECOND_US);
+        stores.execute(&commands, START_US + second * SECOND_US, &second).number
+    });
+    assert_eq!(counts, [1, 2, 2, 2, 1]);
+}
+
+#[test]
+fn a_key_with_something_else_in_it_is_left_alone() {
+    let (mut stores, rule) = (Stores::new(), Rule::new(Algorithm::TokenBucket, 5, Period::Every { us: DAY_US }));
+    redis::cmd("SET").arg(&["k", "not a counter of ours"]).exec(&mut stores.redis).unwrap();
+    let command = counter_command("k", 1, 1 << 52, &[(rule, Step::Take { units: 1 })]);
+    let error = redis::Cmd::new().arg(&store::commands(&command.bytes)[0]).exec(&mut stores.redis).unwrap_err();
+    assert!(matches!(Answer::read(Reply::Error(error.to_string().as_bytes())), Err(Failure::NotRun(_))), "{error}");
+    assert_eq!(redis::cmd("GET").arg("k").query::<String>(&mut stores.redis).unwrap(), "not a counter of ours");
+}
+
+/// Format 1, as docs/formats.md gives it, and the name under which a release stored it.
+#[test]
+fn what_a_release_stored_still_opens() {
+    let (now, day) = (START_US as f64, DAY_US as f64);
+    let stored: [&[f64]; 3] = [
+        &[1.0, now + day * 0.6, 0.0, 5.0, day, now, 5.0, 0.0, 0.0, 0.0],
+        &[2.0, now + day, day, 3.0, 0.0, 5.0, 0.0, 0.0, 0.0],
+        &[4.0, 5.0, 1.0, now + day, 0.0, 3.0, now + 1.0, 1.0, 5.0, 1.0, now + day, 0.0, 1.0],
+    ];
+    for numbers in stored {
+        let bytes: Vec<u8> = [1].into_iter().chain(numbers.iter().flat_map(|number| number.to_le_bytes())).collect();
+        let counter = decode_counter(&bytes).unwrap();
+        assert_eq!((counter.spent(START_US), encode_counter(&counter)), (3, bytes));
+    }
+    let config = dripgate::config::Config::from_value(dripgate_tests::yaml(
+        "limits: {name: a, key: [header.k, jwt.org.id], rate: 5/day, algorithm: fixed_window}",
+    ));
+    let Ok(dripgate::config::Config::Filter(policy)) = config else { panic!() };
+    assert_eq!(
+        dripgate::redis::counter_key("n", &policy.limits[0], 0xab),
+        "dripgate:n:a:861014dd6b2c3e58:000000000000000000000000000000ab"
+    );
+}
