@@ -17,7 +17,8 @@ pub enum Finding<'a> {
 
 #[derive(Debug)]
 pub struct Applies<'a> {
-    rule: Rule,
+    /// Before [`Self::rule_for`] fits it to a key.
+    pub rule: Rule,
     pub cost: u64,
     /// The place of the override that won.
     pub overridden_by: Option<usize>,

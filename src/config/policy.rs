@@ -67,6 +67,11 @@ impl Limit {
         self.final_cost.is_some() || !self.count_status.is_empty() || self.algorithm == Algorithm::Concurrency
     }
 
+    /// Whether `count_status` names this status.
+    pub fn counts(&self, status: u16) -> bool {
+        self.count_status.iter().any(|counted| counted.contains(&status))
+    }
+
     pub fn algorithm_name(&self) -> &'static str {
         self.algorithm.word()
     }

@@ -28,6 +28,13 @@ impl MemoryHost {
         self.metrics.borrow().get(&metric).copied().unwrap_or(0)
     }
 
+    /// The names in shared data, in order.
+    pub fn names(&self) -> Vec<String> {
+        let mut names: Vec<String> = self.data.borrow().keys().cloned().collect();
+        names.sort_unstable();
+        names
+    }
+
     /// How many values shared data holds, and their bytes.
     pub fn size(&self) -> (usize, usize) {
         let data = self.data.borrow();

@@ -198,7 +198,7 @@ impl Limiter {
             reason: note.reason,
             retry_us,
             grpc: stream.grpc,
-            quotas: stream.quotas(policy, || self.now),
+            quotas: stream.quotas(policy, self.now),
         };
         *decision = Decision { action: Action::Refuse(Box::new(refusal)), note: Some(note) };
     }

@@ -40,7 +40,7 @@ pub struct Limiter {
     /// Admitted requests that wait for their turn, by monotonic time.
     held: BTreeSet<(u64, StreamId)>,
     decisions: VecDeque<(StreamId, Decision)>,
-    /// The latest reading. Each one costs a call out of the VM.
+    /// The latest reading, which upkeep keeps under a second old. Each costs a call out of the VM.
     now: Now,
     upkeep_at_us: u64,
 }
@@ -79,7 +79,7 @@ impl Limiter {
     pub fn on_response(&mut self, id: StreamId, headers: ResponseHeaders) -> Option<Quotas> {
         let stream = self.streams.get_mut(&id).filter(|stream| stream.is_admitted())?;
         let settles = stream.note_response(&self.policy, headers);
-        let quotas = stream.quotas(&self.policy, || self.table.now());
+        let quotas = stream.quotas(&self.policy, self.now);
         if settles {
             self.change(id, |_| ());
         }

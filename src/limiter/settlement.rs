@@ -36,9 +36,7 @@ fn due(limit: &Limit, charge: &Charge, status: Option<u16>, ending: Option<Endin
     let mut strike = false;
     if !limit.count_status.is_empty() {
         match status {
-            Some(status) if limit.count_status.iter().any(|counted| counted.contains(&status)) => {
-                strike = charge.claim.rule.ban_us > 0
-            }
+            Some(status) if limit.counts(status) => strike = charge.claim.rule.ban_us > 0,
             Some(_) => return Some(Settlement::REFUND),
             None => return ending.map(|_| Settlement::keeping(reserve)),
         }

@@ -193,12 +193,11 @@ impl Stream {
     }
 
     /// For each limit that shows in headers, the key with the least left.
-    pub fn quotas(&self, policy: &Policy, now: impl FnOnce() -> Now) -> Option<Quotas> {
+    pub fn quotas(&self, policy: &Policy, now: Now) -> Option<Quotas> {
         let shown = |charge: &&Charge| {
             !charge.shadow && charge.standing.is_some() && policy.limits[charge.claim.limit].quota_headers.any()
         };
-        self.charges.iter().find(shown)?;
-        let (now, mut list) = (now(), SmallVec::<[Quota; 3]>::new());
+        let mut list = SmallVec::<[Quota; 3]>::new();
         for charge in self.charges.iter().filter(shown) {
             let (mut standing, at_us) = charge.standing?;
             standing.reset_us = standing.reset_us.saturating_sub(now.monotonic_us.saturating_sub(at_us));
@@ -212,6 +211,6 @@ impl Stream {
                 None => list.push(quota),
             }
         }
-        Some(Quotas { list, now })
+        (!list.is_empty()).then_some(Quotas { list, now })
     }
 }

@@ -18,9 +18,13 @@ use crate::reply;
 /// Envoy nests the streams that one callback answers, and some 270 overflow the VM's stack.
 const MAX_ANSWERS_PER_CALLBACK: usize = 32;
 
+/// With more streams open than this, counters wait for the next tick, a second away at most.
+const QUIET_STREAMS: usize = 4;
+
 pub struct Filter {
     pub policy: Rc<Policy>,
     pub limiter: Limiter,
+    pub open_streams: usize,
     host: Rc<Envoy>,
     /// Claimed when first needed, so that threads which serve no request take none.
     waker: Option<Waker>,
@@ -33,7 +37,7 @@ impl Filter {
     pub fn new(policy: Policy, plugin_name: &str) -> Self {
         let (host, policy) = (Rc::new(Envoy::new(&policy)), Rc::new(policy));
         let limiter = Limiter::new(policy.clone(), plugin_name, host.clone());
-        Self { policy, limiter, host, waker: None, calls: HashMap::default(), tick_at_us: u64::MAX }
+        Self { policy, limiter, open_streams: 0, host, waker: None, calls: HashMap::default(), tick_at_us: u64::MAX }
     }
 
     /// Leaves the note and sends any refusal, on the stream that is in effect.
@@ -51,6 +55,9 @@ impl Filter {
     /// Ends every callback. A stream's own callback may not answer another stream or make a call,
     /// whose reply would be dropped with that stream, so such work is left to a wake.
     pub fn schedule(&mut self) {
+        if self.open_streams <= QUIET_STREAMS {
+            self.host.flush_counters();
+        }
         if self.limiter.is_due() {
             self.waker = self.waker.take().or_else(|| Waker::claim(&*self.host));
             self.waker.iter_mut().for_each(Waker::wake);
@@ -68,6 +75,7 @@ impl Filter {
     pub fn on_tick(&mut self) {
         self.tick_at_us = u64::MAX;
         self.limiter.on_tick();
+        self.host.flush_counters();
         self.drive();
     }
 
@@ -133,6 +141,7 @@ impl Filter {
 impl Drop for Filter {
     fn drop(&mut self) {
         self.limiter.close();
+        self.host.flush_counters();
         // The tick and the wake would outlive the root.
         let _ = hostcalls::set_tick_period(Duration::ZERO);
         if let Some(waker) = self.waker.take() {

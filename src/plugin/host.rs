@@ -60,6 +60,8 @@ fn define(name: String, kind: MetricKind) -> Option<u32> {
 
 pub struct Envoy {
     metrics: HashMap<Metric, u32>,
+    /// What counters have gained since the last flush.
+    gains: RefCell<HashMap<Metric, u64>>,
 }
 
 impl Envoy {
@@ -71,11 +73,14 @@ impl Envoy {
         let of_store = Metric::STORE.into_iter().filter(|_| policy.limits.iter().any(|limit| limit.is_fleet()));
         let others =
             Metric::PROXY.into_iter().chain(of_store).map(|(metric, name)| (metric, format!("dripgate.{name}")));
-        Self {
-            metrics: of_limits
-                .chain(others)
-                .filter_map(|(metric, name)| Some((metric, define(name, metric.kind())?)))
-                .collect(),
+        let metrics = of_limits.chain(others).filter_map(|(metric, name)| Some((metric, define(name, metric.kind())?)));
+        Self { metrics: metrics.collect(), gains: RefCell::default() }
+    }
+
+    pub fn flush_counters(&self) {
+        // Envoy refuses to add 0.
+        for (metric, gain) in self.gains.borrow_mut().extract_if(|_, _| true).filter(|(_, gain)| *gain > 0) {
+            let _ = self.metrics.get(&metric).map(|id| hostcalls::increment_metric(*id, gain.cast_signed()));
         }
     }
 }
@@ -108,11 +113,9 @@ impl Host for Envoy {
     }
 
     fn record(&self, metric: Metric, value: u64) {
-        let _ = match (self.metrics.get(&metric), metric.kind()) {
-            // Envoy refuses to add 0.
-            (Some(id), MetricKind::Counter) if value > 0 => hostcalls::increment_metric(*id, value.cast_signed()),
-            (Some(id), MetricKind::Gauge | MetricKind::Histogram) => hostcalls::record_metric(*id, value),
-            _ => Ok(()),
-        };
+        match metric.kind() {
+            MetricKind::Counter => *self.gains.borrow_mut().entry(metric).or_default() += value,
+            _ => drop(self.metrics.get(&metric).map(|id| hostcalls::record_metric(*id, value))),
+        }
     }
 }

@@ -75,7 +75,7 @@ impl RootContext for Root {
     }
 
     fn create_http_context(&self, id: u32) -> Option<Box<dyn HttpContext>> {
-        Some(Box::new(Stream { id, filter: self.filter.clone()? }))
+        Some(Box::new(Stream::new(id, self.filter.clone()?)))
     }
 
     fn create_stream_context(&self, _id: u32) -> Option<Box<dyn StreamContext>> {

@@ -14,8 +14,15 @@ use crate::reply::{self, Headers};
 use crate::request::{Reader, Request, property};
 
 pub struct Stream {
-    pub id: u32,
-    pub filter: Rc<RefCell<Filter>>,
+    id: u32,
+    filter: Rc<RefCell<Filter>>,
+}
+
+impl Stream {
+    pub fn new(id: u32, filter: Rc<RefCell<Filter>>) -> Self {
+        filter.borrow_mut().open_streams += 1;
+        Self { id, filter }
+    }
 }
 
 impl HttpContext for Stream {
@@ -61,6 +68,7 @@ impl Context for Stream {}
 impl Drop for Stream {
     fn drop(&mut self) {
         let filter = &mut *self.filter.borrow_mut();
+        filter.open_streams -= 1;
         filter.limiter.on_end(self.id, &host::property);
         filter.schedule();
     }

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use smallvec::SmallVec;
+
 use super::ClientIp;
 
 const VOCABULARY: &str =
@@ -127,4 +129,25 @@ pub struct Attributes {
     pub list: Vec<Attribute>,
     pub client_ip: Option<ClientIp>,
     pub jwt_payloads: Vec<String>,
+}
+
+impl Attributes {
+    /// Where Envoy may have this attribute, in the order to look. None for what is in headers.
+    pub fn property_paths<'a>(&'a self, attribute: &'a Attribute) -> impl Iterator<Item = SmallVec<[&'a str; 8]>> {
+        const CLAIMS: [&str; 3] = ["metadata", "filter_metadata", "envoy.filters.http.jwt_authn"];
+        let (fixed, payloads, names): (&[&[&str]], &[String], &[String]) = match attribute {
+            Attribute::Jwt(claim) => (&[], &self.jwt_payloads, claim),
+            Attribute::Peer => {
+                (&[&["connection", "uri_san_peer_certificate"], &["filter_state", "io.istio.peer_principal"]], &[], &[])
+            }
+            Attribute::Route => (&[&["xds", "route_name"]], &[], &[]),
+            Attribute::Property(names) => (&[&[]], &[], names),
+            _ => (&[], &[], &[]),
+        };
+        let of_claims = payloads.iter().map(|payload| CLAIMS.into_iter().chain([payload.as_str()]).collect());
+        fixed.iter().map(|path| SmallVec::from_slice(path)).chain(of_claims).map(move |mut path: SmallVec<_>| {
+            path.extend(names.iter().map(String::as_str));
+            path
+        })
+    }
 }

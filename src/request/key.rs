@@ -21,7 +21,7 @@ pub enum MissingKey {
     Reject,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Part<'a> {
     Text(&'a [u8]),
     Network(IpNet),
@@ -30,7 +30,7 @@ pub enum Part<'a> {
     Unknown,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Key<'a> {
     pub parts: SmallVec<[Part<'a>; 2]>,
     /// CORS preflights are counted apart.

@@ -55,6 +55,11 @@ impl<'a> Reader<'a> {
         *self.address.get_or_init(|| self.attributes.client_ip.as_ref()?.find(&self.request))
     }
 
+    /// For callers who know the client's address outright. It must come before any reading.
+    pub fn assume_address(&self, address: IpAddr) {
+        let _ = self.address.set(Some(address.to_canonical()));
+    }
+
     /// Whether the client's address was needed and could not be found.
     pub fn missed_address(&self) -> bool {
         self.address.get() == Some(&None)
@@ -111,31 +116,18 @@ impl<'a> Reader<'a> {
                     as_sent: as_sent.and_then(|sent| path::segments(sent).nth(number - 1)),
                 }
             }
-            Attribute::Jwt(claim) => members(self.attributes.jwt_payloads.iter().find_map(|payload| {
-                self.property(&["metadata", "filter_metadata", "envoy.filters.http.jwt_authn", payload], claim)
-            })),
-            Attribute::Peer => members(
-                (request.properties)(&["connection", "uri_san_peer_certificate"])
-                    .filter(|san| !san.is_empty())
-                    .or_else(|| (request.properties)(&["filter_state", "io.istio.peer_principal"])),
-            ),
-            Attribute::Route => members((request.properties)(&["xds", "route_name"])),
-            Attribute::Property(names) => members(self.property(&[], names)),
+            Attribute::Jwt(_) | Attribute::Peer | Attribute::Route | Attribute::Property(_) => {
+                let mut found =
+                    self.attributes.property_paths(attribute).filter_map(|path| (request.properties)(&path));
+                let texts = found.find(|bytes| !bytes.is_empty()).into_iter().flat_map(property::texts);
+                Values::Members(distinct(texts.map(Cow::from)))
+            }
         }
-    }
-
-    fn property(&self, prefix: &[&str], names: &[String]) -> Option<Vec<u8>> {
-        let path: SmallVec<[&str; 8]> = prefix.iter().copied().chain(names.iter().map(String::as_str)).collect();
-        (self.request.properties)(&path)
     }
 }
 
 fn repeated<'a>(values: impl Iterator<Item = Cow<'a, [u8]>>) -> Values<'a> {
     Values::Repeated(distinct(values))
-}
-
-fn members<'a>(bytes: Option<Vec<u8>>) -> Values<'a> {
-    Values::Members(distinct(bytes.into_iter().flat_map(property::texts).map(Cow::from)))
 }
 
 fn distinct<'a>(values: impl Iterator<Item = Cow<'a, [u8]>>) -> Texts<'a> {

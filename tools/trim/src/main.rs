@@ -1,55 +1,9 @@
-//! Removes the exports that the filter does not need from the linked module.
-//!
-//! The SDK exports every callback, and Envoy enters the VM for each one that it finds: for every
-//! chunk of every body, too.
-
 use std::error::Error;
 use std::{env, fs};
-
-use wasm_encoder::{ExportSection, Module, RawSection};
-use wasmparser::{Parser, Payload};
-
-const KEPT: [&str; 16] = [
-    "memory",
-    "_initialize",
-    "proxy_abi_version_0_2_1",
-    "proxy_on_memory_allocate",
-    "proxy_on_context_create",
-    "proxy_on_vm_start",
-    "proxy_on_configure",
-    "proxy_on_tick",
-    "proxy_on_queue_ready",
-    "proxy_on_http_call_response",
-    "proxy_on_request_headers",
-    "proxy_on_response_headers",
-    "proxy_on_response_trailers",
-    "proxy_on_downstream_data",
-    "proxy_on_upstream_data",
-    "proxy_on_delete",
-];
 
 fn main() -> Result<(), Box<dyn Error>> {
     let [_, input, output] = &env::args().collect::<Vec<_>>()[..] else {
         return Err("usage: dripgate-trim LINKED.wasm TRIMMED.wasm".into());
     };
-    let (linked, mut module) = (fs::read(input)?, Module::new());
-    for payload in Parser::new(0).parse_all(&linked) {
-        let payload = payload?;
-        if let Payload::ExportSection(exports) = payload {
-            let mut kept = ExportSection::new();
-            for export in exports {
-                let export = export?;
-                if KEPT.contains(&export.name) {
-                    kept.export(export.name, export.kind.into(), export.index);
-                }
-            }
-            if kept.len() as usize != KEPT.len() {
-                return Err(format!("{input} lacks one of these exports: {KEPT:?}").into());
-            }
-            module.section(&kept);
-        } else if let Some((id, range)) = payload.as_section() {
-            module.section(&RawSection { id, data: &linked[range.start as usize..range.end as usize] });
-        }
-    }
-    Ok(fs::write(output, module.finish())?)
+    Ok(fs::write(output, dripgate_trim::trim(&fs::read(input)?)?)?)
 }

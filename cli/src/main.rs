@@ -1,0 +1,58 @@
+//! The `dripgate` command. Whatever it says of a config, it learns by running the filter's own code.
+
+mod check;
+mod config_file;
+mod explain;
+mod init;
+mod replay;
+mod request;
+mod store;
+mod yaml;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Checks Dripgate configs, and shows what they will do before they go live.
+#[derive(Parser)]
+#[command(name = "dripgate", version)]
+enum Command {
+    /// Validate configs, bare or inside Envoy, Istio or Envoy Gateway files
+    Check(check::Arguments),
+    /// Print the JSON Schema of a config, for editors
+    Schema,
+    /// Say which limits apply to a request, and why the others do not
+    Explain(explain::Arguments),
+    /// Run an access log through the limits, in the log's own time
+    Replay(replay::Arguments),
+    /// Write a ready set-up around a config
+    Init(init::Arguments),
+    /// Show one client's fleet counters and bans
+    Usage(store::Arguments),
+    /// Clear one client's fleet counters and bans
+    Reset(store::Arguments),
+}
+
+fn main() -> ExitCode {
+    let out = &mut io::stdout().lock();
+    let result = match Command::parse() {
+        Command::Check(arguments) => check::run(&arguments, out),
+        Command::Schema => writeln!(out, "{:#}", dripgate::config::json_schema()).map_err(Into::into),
+        Command::Explain(arguments) => explain::run(&arguments, out),
+        Command::Replay(arguments) => replay::run(&arguments, out),
+        Command::Init(arguments) => init::run(&arguments, out),
+        Command::Usage(arguments) => store::run(&arguments, false, out),
+        Command::Reset(arguments) => store::run(&arguments, true, out),
+    };
+    match result {
+        // Whoever reads the output, such as `head`, has seen enough.
+        Err(error)
+            if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) =>
+        {
+            eprintln!("{}", format!("{error:#}").replace(|char: char| char.is_control() && char != '\n', "\u{fffd}"));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}

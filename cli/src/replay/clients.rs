@@ -1,0 +1,149 @@
+//! What each client asked for, and the rate that would have let all of it through.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::hash::{BuildHasher, Hash};
+
+use dripgate::algorithm::{Algorithm, Counter, MAX_UNITS, Rule, Step};
+use dripgate::config::Policy;
+use dripgate::request::Key;
+use foldhash::HashMap;
+use foldhash::quality::RandomState;
+
+use super::report::{ClientReport, time};
+
+/// Of a key, for people.
+const MAX_LABEL_CHARS: usize = 80;
+
+pub struct Client {
+    /// Its count is raised whenever a request would not fit, so it ends as one that passes them all.
+    rule: Rule,
+    usage: Usage,
+    requests: u64,
+    refusals: Option<Box<Refusals>>,
+}
+
+enum Usage {
+    Counter(Counter),
+    /// The end and the cost of each request in flight, and their sum.
+    Slots(BinaryHeap<Reverse<(u64, u64)>>, u64),
+}
+
+struct Refusals {
+    label: String,
+    digest: u128,
+    count: u64,
+    first_us: u64,
+    last_us: u64,
+}
+
+impl Client {
+    pub fn add(&mut self, units: u64, now_us: u64, end_us: u64) {
+        self.requests += 1;
+        let spent = match &mut self.usage {
+            Usage::Counter(counter) => {
+                counter.advance(&self.rule, now_us);
+                counter.spent(now_us)
+            }
+            Usage::Slots(in_flight, held) => {
+                while let Some(&Reverse((_, freed))) = in_flight.peek().filter(|Reverse((end_us, _))| *end_us <= now_us)
+                {
+                    *held -= freed;
+                    in_flight.pop();
+                }
+                in_flight.push(Reverse((end_us, units)));
+                std::mem::replace(held, *held + units)
+            }
+        };
+        self.rule.count = self.rule.count.max(spent + units).min(MAX_UNITS);
+        self.rule.capacity = self.rule.count;
+        if let Usage::Counter(counter) = &mut self.usage {
+            counter.apply(Step::Record { units }, &self.rule, 0, now_us);
+        }
+    }
+
+    pub fn refuse(&mut self, key: &Key, digest: u128, now_us: u64) {
+        let label = || key.to_string().chars().take(MAX_LABEL_CHARS).collect();
+        let refusals = self.refusals.get_or_insert_with(|| {
+            Box::new(Refusals { label: label(), digest, count: 0, first_us: now_us, last_us: 0 })
+        });
+        (refusals.count, refusals.last_us) = (refusals.count + 1, now_us);
+    }
+}
+
+pub struct Clients {
+    /// For each limit, by a hash of the key that is quicker than its digest.
+    by_limit: Vec<HashMap<[u64; 2], Client>>,
+    hashers: [RandomState; 2],
+}
+
+impl Clients {
+    pub fn new(limits: usize) -> Self {
+        Self { by_limit: (0..limits).map(|_| HashMap::default()).collect(), hashers: Default::default() }
+    }
+
+    pub fn get(&mut self, limit: usize, key: &impl Hash, rule: &Rule, now_us: u64) -> &mut Client {
+        self.by_limit[limit].entry(self.hashers.each_ref().map(|hasher| hasher.hash_one(key))).or_insert_with(|| {
+            let usage = if rule.algorithm == Algorithm::Concurrency {
+                Usage::Slots(BinaryHeap::new(), 0)
+            } else {
+                Usage::Counter(Counter::new(rule, now_us))
+            };
+            Client { rule: *rule, usage, requests: 0, refusals: None }
+        })
+    }
+
+    /// The count that each client needed, in rising order.
+    fn needs(&self, limit: usize) -> Vec<u64> {
+        let mut needs: Vec<u64> = self.by_limit[limit].values().map(|client| client.rule.count).collect();
+        needs.sort_unstable();
+        needs
+    }
+
+    /// The clients, those who were refused, and the rates that pass 99% and 99.9% of them.
+    pub fn summary(&self, limit: usize) -> (usize, usize, [Option<String>; 2]) {
+        let (clients, needs) = (&self.by_limit[limit], self.needs(limit));
+        let rate = |thousandths: usize| {
+            Some(
+                Rule {
+                    count: needs[(needs.len() * thousandths).div_ceil(1_000).checked_sub(1)?],
+                    ..clients.values().next()?.rule
+                }
+                .to_string(),
+            )
+        };
+        (clients.len(), clients.values().filter(|client| client.refusals.is_some()).count(), [990, 999].map(rate))
+    }
+
+    /// How many clients needed a count of up to 1, 2, 4, 8 and so on.
+    pub fn demand(&self, limit: usize) -> Vec<u64> {
+        let mut classes = Vec::new();
+        for class in self.needs(limit).into_iter().map(|need| need.next_power_of_two().ilog2() as usize) {
+            classes.resize(class + 1, 0);
+            classes[class] += 1;
+        }
+        classes
+    }
+
+    pub fn most_refused(&self, policy: &Policy, top: usize) -> Vec<ClientReport> {
+        let of_limits = self
+            .by_limit
+            .iter()
+            .zip(&policy.limits)
+            .flat_map(|(clients, limit)| clients.values().map(move |client| (limit, client)));
+        let mut refused: Vec<_> =
+            of_limits.filter_map(|(limit, client)| Some((limit, client, client.refusals.as_deref()?))).collect();
+        refused.sort_unstable_by_key(|(limit, _, refusals)| (Reverse(refusals.count), &limit.name, refusals.digest));
+        let report = |(limit, client, refusals): (&dripgate::config::Limit, &Client, &Refusals)| ClientReport {
+            limit: limit.name.clone(),
+            key: refusals.label.clone(),
+            digest: format!("{:032x}", refusals.digest),
+            requests: client.requests,
+            refused: refusals.count,
+            first_refused: time(refusals.first_us),
+            last_refused: time(refusals.last_us),
+            needed: client.rule.to_string(),
+        };
+        refused.into_iter().take(top).map(report).collect()
+    }
+}

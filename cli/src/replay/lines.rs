@@ -1,0 +1,48 @@
+//! The lines of a log, plain or gzipped, with a progress bar on a terminal.
+
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use flate2::bufread::MultiGzDecoder;
+use indicatif::{ProgressBar, ProgressStyle};
+
+const MAX_LINE_BYTES: u64 = 1 << 20;
+const BUFFER_BYTES: usize = 256 * 1024;
+
+/// Hands over each line that is not blank, with its number.
+pub fn for_each(path: &Path, mut take: impl FnMut(u64, Result<&[u8], &'static str>)) -> Result<()> {
+    let progress = match path.metadata().ok().filter(|metadata| metadata.is_file()) {
+        Some(metadata) => ProgressBar::new(metadata.len())
+            .with_style(ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {eta} left")?),
+        None => ProgressBar::no_length().with_style(ProgressStyle::with_template("{spinner} {bytes}")?),
+    };
+    let mut raw = BufReader::with_capacity(BUFFER_BYTES, progress.wrap_read(crate::yaml::open(path)?));
+    // No text starts with gzip's first byte.
+    let mut text: Box<dyn BufRead> = match raw.fill_buf()? {
+        [0x1f, ..] => Box::new(BufReader::with_capacity(BUFFER_BYTES, MultiGzDecoder::new(raw))),
+        _ => Box::new(raw),
+    };
+    let mut line = Vec::new();
+    for number in 1.. {
+        line.clear();
+        match text
+            .by_ref()
+            .take(MAX_LINE_BYTES)
+            .read_until(b'\n', &mut line)
+            .with_context(|| format!("line {number}"))? as u64
+        {
+            0 => break,
+            MAX_LINE_BYTES if !line.ends_with(b"\n") => {
+                text.skip_until(b'\n')?;
+                take(number, Err("longer than 1 MiB"));
+            }
+            _ => match line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii() {
+                [] => {}
+                trimmed => take(number, Ok(trimmed)),
+            },
+        }
+    }
+    progress.finish_and_clear();
+    Ok(())
+}
