@@ -23,6 +23,7 @@ static_resources:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: proxy
                 use_remote_address: true
+                # Envoy's default line without the query, and why Dripgate refused or delayed the request.
                 access_log:
                   - name: envoy.access_loggers.stdout
                     typed_config:
@@ -30,8 +31,10 @@ static_resources:
                       log_format:
                         text_format_source:
                           inline_string: >
-                            [%START_TIME%] %REQ(:METHOD)% %PATH(NQ)% %RESPONSE_CODE% %DURATION%ms
-                            "%FILTER_STATE(wasm.dripgate:PLAIN)%"
+                            [%START_TIME%] "%REQ(:METHOD)% %PATH(NQ)% %PROTOCOL%" %RESPONSE_CODE% %RESPONSE_FLAGS%
+                            %BYTES_RECEIVED% %BYTES_SENT% %DURATION% %RESP(X-ENVOY-UPSTREAM-SERVICE-TIME)%
+                            "%REQ(X-FORWARDED-FOR)%" "%REQ(USER-AGENT)%" "%REQ(X-REQUEST-ID)%" "%REQ(:AUTHORITY)%"
+                            "%UPSTREAM_HOST%" "%FILTER_STATE(wasm.dripgate:PLAIN)%"
                 route_config:
                   virtual_hosts:
                     - name: all
@@ -50,7 +53,7 @@ static_resources:
                           code: {local: {filename: dist/dripgate.wasm}}
                         configuration:
                           "@type": type.googleapis.com/google.protobuf.Struct
-                          value:
+                          value: # Dripgate's config
                             limits:
                               - name: per-key
                                 key: header.x-api-key
@@ -86,5 +89,5 @@ static_resources:
         cluster_name: upstream
         endpoints:
           - lb_endpoints:
-              # For your own service: {socket_address: {address: 127.0.0.1, port_value: 8080}}
+              # The address of a service is {socket_address: {address: HOST, port_value: PORT}}.
               - endpoint: {address: {envoy_internal_address: {server_listener_name: demo}}}

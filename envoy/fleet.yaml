@@ -23,6 +23,7 @@ static_resources:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: proxy
                 use_remote_address: true
+                # Envoy's default line without the query, and why Dripgate refused or delayed the request.
                 access_log:
                   - name: envoy.access_loggers.stdout
                     typed_config:
@@ -30,8 +31,10 @@ static_resources:
                       log_format:
                         text_format_source:
                           inline_string: >
-                            [%START_TIME%] %REQ(:METHOD)% %PATH(NQ)% %RESPONSE_CODE% %DURATION%ms
-                            "%FILTER_STATE(wasm.dripgate:PLAIN)%"
+                            [%START_TIME%] "%REQ(:METHOD)% %PATH(NQ)% %PROTOCOL%" %RESPONSE_CODE% %RESPONSE_FLAGS%
+                            %BYTES_RECEIVED% %BYTES_SENT% %DURATION% %RESP(X-ENVOY-UPSTREAM-SERVICE-TIME)%
+                            "%REQ(X-FORWARDED-FOR)%" "%REQ(USER-AGENT)%" "%REQ(X-REQUEST-ID)%" "%REQ(:AUTHORITY)%"
+                            "%UPSTREAM_HOST%" "%FILTER_STATE(wasm.dripgate:PLAIN)%"
                 route_config:
                   virtual_hosts:
                     - name: all
@@ -50,7 +53,7 @@ static_resources:
                           code: {local: {filename: dist/dripgate.wasm}}
                         configuration:
                           "@type": type.googleapis.com/google.protobuf.Struct
-                          value:
+                          value: # Dripgate's config
                             namespace: demo
                             store: {cluster: dripgate_store}
                             on_store_failure: share
@@ -115,10 +118,10 @@ static_resources:
         cluster_name: upstream
         endpoints:
           - lb_endpoints:
-              # For your own service: {socket_address: {address: 127.0.0.1, port_value: 8080}}
+              # The address of a service is {socket_address: {address: HOST, port_value: PORT}}.
               - endpoint: {address: {envoy_internal_address: {server_listener_name: demo}}}
 
-    - name: dripgate_store
+    - name: dripgate_store # store.cluster
       load_assignment:
         cluster_name: dripgate_store
         endpoints:
@@ -128,6 +131,7 @@ static_resources:
     - name: dripgate_redis
       connect_timeout: 1s
       type: STRICT_DNS
+      dns_lookup_family: V4_PREFERRED
       # The same key must reach the same server, should the name have several addresses.
       lb_policy: MAGLEV
       load_assignment:

@@ -1,8 +1,7 @@
 use std::net::TcpStream;
-use std::process::Command;
 
 use dripgate_tests::envoy::{Envoy, Setup, http2};
-use dripgate_tests::process::{free_port, listens, output};
+use dripgate_tests::process::{free_port, listens};
 use dripgate_tests::upstream::Upstream;
 use dripgate_tests::{eventually, yaml};
 use serde_json::json;
@@ -62,6 +61,7 @@ fn a_websocket_counts_once_and_its_frames_pass_freely() {
                 format!("ws://127.0.0.1:{port}/{path}"),
                 TcpStream::connect(("127.0.0.1", port)).unwrap(),
             )
+            .map_err(Box::new)
         };
         let (mut socket, response) = open().unwrap();
         for frame in (0..1_000).map(|number| tungstenite::Message::text(number.to_string())) {
@@ -70,7 +70,7 @@ fn a_websocket_counts_once_and_its_frames_pass_freely() {
         }
         assert_eq!([response.status(), open().unwrap().1.status()], [101, 101]);
         assert!(
-            matches!(open(), Err(tungstenite::HandshakeError::Failure(tungstenite::Error::Http(refusal))) if refusal.status() == 429)
+            matches!(*open().unwrap_err(), tungstenite::HandshakeError::Failure(tungstenite::Error::Http(refusal)) if refusal.status() == 429)
         );
     }
 }
@@ -102,14 +102,6 @@ fn a_browser_reads_a_refusal_across_origins() {
     let site = Setup::example("envoy")
         .with(|setup| setup.manager()["route_config"]["virtual_hosts"][0]["routes"][0] = page)
         .start();
-    // No name resolves, so the browser can reach nothing but the two addresses on loopback.
-    let flags = "--headless --no-sandbox --disable-gpu --disable-background-networking --no-proxy-server --virtual-time-budget=20000 --dump-dom";
-    let mut browser = Command::new("chromium");
-    browser.args(flags.split(' ')).arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
-    let dom = output(
-        browser
-            .arg(format!("--user-data-dir={}/browser", site.folder.path().display()))
-            .arg(format!("http://127.0.0.1:{}/", site.port)),
-    );
+    let dom = dripgate_tests::browser::dom(&format!("http://127.0.0.1:{}/", site.port));
     assert!(dom.contains("got 429, wait 60m"), "{dom}");
 }

@@ -1,5 +1,6 @@
 //! The rig for tests and benchmarks: real Envoy, real Redis, an upstream and a client, all on loopback.
 
+pub mod browser;
 pub mod client;
 pub mod envoy;
 pub mod jwt;

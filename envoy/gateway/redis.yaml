@@ -1,0 +1,72 @@
+# The way from Envoy Gateway to Redis, for `store: {cluster: dripgate_store}`: a cluster that leads to
+# the adapter in adapter.yaml. EnvoyPatchPolicy must be enabled in Envoy Gateway's own config.
+apiVersion: gateway.envoyproxy.io/v1alpha1
+kind: EnvoyPatchPolicy
+metadata:
+  name: dripgate-store
+  namespace: default
+spec:
+  targetRef: {group: gateway.networking.k8s.io, kind: Gateway, name: eg}
+  type: JSONPatch
+  jsonPatches:
+    - type: type.googleapis.com/envoy.config.cluster.v3.Cluster
+      name: dripgate_store # store.cluster
+      operation:
+        op: add
+        path: ""
+        value:
+          name: dripgate_store # store.cluster
+          type: STRICT_DNS
+          dns_lookup_family: V4_PREFERRED
+          connect_timeout: 1s
+          load_assignment:
+            cluster_name: dripgate_store
+            endpoints:
+              - lb_endpoints:
+                  - endpoint:
+                      address:
+                        socket_address: {address: dripgate-adapter.default.svc.cluster.local, port_value: 6380}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: dripgate-adapter
+  namespace: default
+spec:
+  replicas: 2
+  selector:
+    matchLabels: {app: dripgate-adapter}
+  template:
+    metadata:
+      labels: {app: dripgate-adapter}
+    spec:
+      containers:
+        - name: envoy
+          image: envoyproxy/envoy:v1.40.2
+          args: [envoy, -c, adapter.yaml, --concurrency, "2"]
+          workingDir: /dripgate
+          readinessProbe: {tcpSocket: {port: 6380}}
+          volumeMounts: [{name: files, mountPath: /dripgate}]
+      volumes: [{name: files, configMap: {name: dripgate-adapter}}]
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: dripgate-adapter
+  namespace: default
+spec:
+  selector: {app: dripgate-adapter}
+  ports: [{name: http, port: 6380}]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: dripgate-adapter
+  namespace: default
+spec:
+  podSelector:
+    matchLabels: {app: dripgate-adapter}
+  ingress:
+    - from:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: envoy-gateway-system}

@@ -1,0 +1,79 @@
+use dripgate_tests::in_repo;
+
+use crate::{Desk, assert_has};
+
+const BARE: &str = "limits:\n  - name: a\n    key: header.k\n    rate: 5/minute\n";
+
+#[test]
+fn an_error_gives_file_line_field_and_mend_inside_every_kind_of_file() {
+    let desk = Desk::new();
+    let examples =
+        ["envoy.yaml", "istio/wasm-plugin/gateway.yaml", "istio/traffic-extension/gateway.yaml", "gateway/policy.yaml"];
+    let texts = examples.map(|name| std::fs::read_to_string(in_repo(&format!("envoy/{name}"))).unwrap());
+    for text in texts.into_iter().chain([BARE.into(), format!("kind: Service\n---\n\n{BARE}---\n")]) {
+        assert_has(&desk.write("f.yaml", &text).run("dripgate check f.yaml").unwrap(), &["f.yaml: ok: 1 limit"]);
+        let line = 1 + text.lines().position(|line| line.contains(" key: header")).unwrap();
+        let error = desk
+            .write("f.yaml", text.replace(" key: header", " kye: header"))
+            .run("dripgate check f.yaml")
+            .unwrap_err();
+        assert_has(&error, &[&format!("f.yaml:{line}: limits[0].kye = \"header."), "did you mean key?"]);
+    }
+}
+
+#[test]
+fn a_json_string_is_checked_and_other_plugins_are_left_alone() {
+    let plugin =
+        |name, value| format!("- {{name: {name}, vm_config: {{code: {{}}}}, configuration: {{value: '{value}'}}}}\n");
+    let file = ["http_filters:\n", &plugin("other", "not json"), &plugin("dripgate", r#"{"limit": []}"#)].concat();
+    assert_eq!(
+        Desk::new().write("f", file).run("dripgate check f").unwrap_err(),
+        "f:3: limit: unknown field; did you mean limits?\n"
+    );
+}
+
+#[test]
+fn a_set_up_that_cannot_work_is_refused() {
+    let (desk, fleet) = (Desk::new(), std::fs::read_to_string(in_repo("envoy/fleet.yaml")).unwrap());
+    let error = |from, to| desk.write("f", fleet.replace(from, to)).run("dripgate check f").unwrap_err();
+    assert_has(&error("vm_id: dripgate-redis", "vm_id: same"), &["set vm_config.vm_id to dripgate-redis"]);
+    assert_has(&error("{cluster: dripgate_store}", "{cluster: redis}"), &["no cluster named redis"]);
+}
+
+#[test]
+fn files_as_people_save_them_read_like_clean_ones() {
+    let desk = Desk::new();
+    let explain = |bytes: &str| desk.write("f", bytes).run("dripgate explain f -H 'k: v'").unwrap();
+    let json = "{\n\t\"limits\": [{\"name\": \"a\", \"key\": \"header.k\", \"rate\": \"5/minute\"}]\n}";
+    let variants = [
+        format!("\u{feff}{BARE}"),
+        BARE.replace('\n', "\r\n"),
+        BARE.replace('\n', "  \n\n"),
+        format!("---\n# note\n{BARE}...\n---\n"),
+        BARE.replace("rate", "Rate"),
+        json.into(),
+    ];
+    for variant in variants {
+        assert_eq!(explain(&variant), explain(BARE), "{variant:?}");
+    }
+}
+
+#[test]
+fn files_that_are_no_config_get_a_clear_refusal() {
+    let desk = Desk::new();
+    let laughs: String = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
+    let cases: [(Vec<u8>, &str); 8] = [
+        ("".into(), "found no Dripgate config"),
+        ("kind: Service".into(), "found no Dripgate config"),
+        ("limits:\n  - name: a\n   rate: 1/s".into(), "f:3:"),
+        (format!("{BARE}    rate: 6/minute").into(), "f:5:"),
+        (b"\xff\xfel\0".into(), "save the file as UTF-8"),
+        ("[".repeat(100_000).into(), "f:1:"),
+        (format!("a0: &a0 x\n{laughs}").into(), "f:"),
+        (vec![b'#'; 33 << 20], "larger than 32 MiB"),
+    ];
+    for (bytes, expected) in cases {
+        assert_has(&desk.write("f", bytes).run("dripgate check f").unwrap_err(), &[expected]);
+    }
+    assert_has(&desk.write("good", BARE).run("dripgate check missing good").unwrap_err(), &["missing: No such file"]);
+}

@@ -1,0 +1,85 @@
+use dripgate_tests::envoy::Setup;
+use dripgate_tests::jwt::bearer;
+use dripgate_tests::upstream::Upstream;
+use dripgate_tests::{eventually, in_repo, yaml};
+use serde_json::json;
+
+use crate::{Desk, files};
+
+/// The YAML blocks that hold a config.
+fn configs(markdown: &str) -> impl Iterator<Item = &str> {
+    markdown
+        .split("```yaml\n")
+        .skip(1)
+        .filter_map(|block| block.split("```").next())
+        .filter(|block| block.contains("limits:"))
+}
+
+fn recipe(heading: &str) -> String {
+    let text = std::fs::read_to_string(in_repo("docs/recipes.md")).unwrap();
+    configs(text.split_once(&format!("## {heading}\n")).unwrap().1).next().unwrap().into()
+}
+
+#[test]
+fn every_config_in_the_docs_loads_in_envoy_and_fits_the_schema() {
+    let (desk, mut count) = (Desk::new(), 0);
+    let schema =
+        jsonschema::validator_for(&serde_json::from_str(&desk.run("dripgate schema").unwrap()).unwrap()).unwrap();
+    let mut envoy = Setup::example("envoy").pushable().start();
+    for page in files("docs", "md").into_iter().chain([in_repo("README.md")]) {
+        for config in configs(&std::fs::read_to_string(&page).unwrap()) {
+            let checked = desk.write("c", config).run("dripgate check c");
+            assert!(checked.as_ref().is_ok_and(|text| !text.contains("warning")), "{}: {checked:?}", page.display());
+            let parsed = yaml(config);
+            let bare = parsed.pointer("/0/typed_config/config/configuration/value").unwrap_or(&parsed);
+            assert!(schema.is_valid(bare), "{config}");
+            envoy.plugin["configuration"]["value"] = bare.clone();
+            // A push of what is already there would change nothing.
+            count += 1;
+            assert!(envoy.push(&format!("max_keys: {count}")), "{config}");
+        }
+    }
+    assert!(count >= 10);
+    for bad in [
+        "limits: {name: a, rat: 1/s}",
+        "limits: {name: a, rate: 10}",
+        "limits: {name: a, rate: 1/s, algorithm: best}",
+        "limits: []",
+    ] {
+        assert!(!schema.is_valid(&yaml(bad)), "{bad}");
+    }
+}
+
+#[test]
+fn the_recipes_do_what_they_say() {
+    let (upstream, user) = (Upstream::start(), bearer(json!({"sub": "a", "plan": "pro"})));
+    let start = |heading| Setup::example("layered").config(&recipe(heading)).upstream(&upstream).start();
+
+    let budget = start("An LLM token budget");
+    let call = |used: u64| budget.send(&format!("POST /v1/chat | {user} | x-reply: x-tokens-used: {used}")).status();
+    assert_eq!([call(300_000), call(900_000), call(1)], [200, 200, 429]);
+
+    let login = start("Login protection");
+    let attempt = |status: u16| login.send(&format!("POST /login | x-forwarded-for: 203.0.113.7 | x-status: {status}"));
+    assert_eq!(
+        [200, 200, 401, 401, 200, 401, 401, 401].map(|status| attempt(status).status()),
+        [200, 200, 401, 401, 200, 401, 401, 401]
+    );
+    assert!(attempt(200).number("retry-after") > Some(3_500));
+
+    let fairness = start("Fairness among slow requests");
+    let _slow: Vec<_> =
+        (0..4).map(|_| fairness.start(&format!("GET /reports/1 | {user} | x-id: 1 | x-hold: 1"), b"")).collect();
+    upstream.await_arrivals(4);
+    let other = bearer(json!({"sub": "b"}));
+    assert_eq!(
+        fairness.statuses([
+            &format!("GET /reports/2 | {user}"),
+            &format!("GET /reports/2 | {other}"),
+            &format!("GET / | {user}")
+        ]),
+        [429, 200, 200]
+    );
+    upstream.release();
+    eventually("the slots are back", || fairness.send(&format!("GET /reports/2 | {user}")).status() == 200);
+}

@@ -1,0 +1,32 @@
+use dripgate_tests::envoy::Setup;
+use dripgate_tests::eventually;
+use dripgate_tests::redis::Redis;
+
+use crate::{Desk, assert_has};
+
+#[test]
+fn usage_shows_and_reset_clears_one_client_in_redis_and_in_a_cluster() {
+    let (alone, shards) = (Redis::start(), Redis::cluster());
+    for (example, redis) in [("fleet", &alone), ("fleet-cluster", &shards[0])] {
+        let limits =
+            "limits: [{name: a, match: {path: /x}, key: header.k, rate: 2/day, ban: 1h}, {name: all, rate: 99/day}]";
+        let mut setup = Setup::example(example).redis(redis.port).timeout_ms(5_000).fields(limits);
+        setup.plugin()["configuration"]["value"]["store"]["secret"] = "hush".into();
+        let desk = Desk::new();
+        desk.write("c", setup.bootstrap.to_string());
+        let envoy = setup.start();
+        let run =
+            |command: &str, client: &str| desk.run(&format!("dripgate {command} c --redis {} {client}", redis.url()));
+        for key in 0..6 {
+            assert_eq!(envoy.passes(3, &format!("GET /x | k: {key}")), 2);
+            assert_has(&run("usage", &format!("-H 'k: {key}'")).unwrap(), &["2 of 2 spent", "banned for 3"]);
+        }
+        let cleared = run("reset", "-H 'k: 0'").unwrap();
+        assert_eq!((cleared.lines().count(), cleared.contains("cleared: 2 of 2")), (1, true));
+        assert_has(&run("usage", &format!("--limit a --digest {}", &cleared[2..34])).unwrap(), &["nothing spent"]);
+        assert_has(&run("usage", "--limit all").unwrap(), &["12 of 99 spent"]);
+        assert_has(&run("reset", "").unwrap_err(), &["names no client"]);
+        eventually("the client is let back in", || envoy.send("GET /x | k: 0").status() == 200);
+        assert_eq!(envoy.statuses(["GET /x | k: 1"]), [429]);
+    }
+}
