@@ -5,9 +5,20 @@ envoy_at = $(CURDIR)/.tools/envoy-$(1)/envoy/_bin/envoy
 # ENVOY=PATH uses an Envoy of your own. EXAMPLE names a file in envoy/.
 ENVOY ?= $(call envoy_at,$(ENVOY_VERSION))
 EXAMPLE ?= envoy
-TARGET := $(or $(CARGO_TARGET_DIR),target)
+SOAK_SECONDS ?= 900
+FUZZ_SECONDS ?= 60
 
-.PHONY: run run-fleet module envoy
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+WASM := --locked --crate-type cdylib --target wasm32-wasip1 --profile wasm
+# Some tests hold thousands of connections.
+MANY_FILES := ulimit -n "$$(ulimit -Hn)" 2>/dev/null;
+BENCH := $(MANY_FILES) cargo run --locked --quiet --release --package dripgate-bench --
+
+export ENVOY LIMITADOR SOAK_SECONDS
+# The CLI carries the very bytes that are tested and shipped.
+export DRIPGATE_MODULE := $(CURDIR)/dist/dripgate.wasm
+
+.PHONY: run run-fleet module build dist envoy test test-valkey lint bench soak fuzz
 
 run: module envoy
 	@tools/run '$(ENVOY)' envoy/$(EXAMPLE).yaml 1
@@ -19,12 +30,57 @@ run-fleet: module envoy
 module:
 	@tools/need wasm
 	@mkdir -p dist
-	cargo rustc --locked --package dripgate --lib --crate-type cdylib --target wasm32-wasip1 --profile wasm
+	cargo rustc --package dripgate --lib $(WASM)
 	cargo run --locked --quiet --package dripgate-trim -- $(TARGET)/wasm32-wasip1/wasm/dripgate.wasm dist/dripgate.wasm
+
+build: module
+	cargo build --locked --release --package dripgate-cli
+	install $(TARGET)/release/dripgate dist/dripgate
+
+dist: build
+	tools/package
 
 envoy:
 	@$(if $(filter file,$(origin ENVOY)),tools/need envoy-$(ENVOY_VERSION))
 
-dist/empty.wasm: bench/empty/src/lib.rs
-	cargo rustc --locked --package dripgate-empty --crate-type cdylib --target wasm32-wasip1 --profile wasm
-	cp $(TARGET)/wasm32-wasip1/wasm/dripgate_empty.wasm $@
+test: dist envoy
+	@tools/need envoy-$(OLD_ENVOY_VERSION) redis-server curl openssl chromium prometheus docker-registry skopeo
+	$(MANY_FILES) cargo test --locked --package dripgate --package dripgate-tests
+	$(MANY_FILES) ENVOY='$(call envoy_at,$(OLD_ENVOY_VERSION))' cargo test --locked --package dripgate --package dripgate-tests --test envoy
+
+# Valkey comes from conda-forge, so this needs micromamba.
+test-valkey: module envoy
+	@tools/need valkey-server openssl
+	$(MANY_FILES) REDIS_SERVER='$(CURDIR)/.tools/valkey-server/bin/valkey-server' \
+	  cargo test --locked --package dripgate --package dripgate-tests --test envoy --test stores -- fleet store
+
+lint: module
+	@tools/need shellcheck luacheck lua-language-server
+	cargo fmt --all --check
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --package dripgate --package dripgate-empty --target wasm32-wasip1 -- -D warnings
+	cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir $(TARGET) -- -D warnings
+	shellcheck .ci/run tools/need tools/run tools/package
+	luacheck --quiet src/redis
+	.tools/lua-language-server/bin/lua-language-server --check src/redis --configpath '$(CURDIR)/.luarc.json' --logpath $(TARGET)/lua
+
+# ONLY='local fleet' picks parts. LIMITADOR=PATH adds the peer.
+bench: build envoy
+	@tools/need redis-server nginx time
+	cargo rustc --package dripgate-empty $(WASM)
+	cp $(TARGET)/wasm32-wasip1/wasm/dripgate_empty.wasm dist/empty.wasm
+	@$(BENCH) $(ONLY)
+
+soak: module envoy
+	@tools/need redis-server
+	@$(BENCH) soak
+
+# Without a sanitizer, so that stable Rust will do; the parsers have no unsafe code.
+fuzz:
+	@tools/need cargo-fuzz
+	for target in $$(.tools/cargo-fuzz/bin/cargo-fuzz list); do \
+	  mkdir -p fuzz/corpus/$$target; \
+	  .tools/cargo-fuzz/bin/cargo-fuzz run --sanitizer none --debug-assertions $$target fuzz/corpus/$$target fuzz/seeds/$$target -- \
+	    -max_total_time=$(FUZZ_SECONDS) -timeout=5 -verbosity=0 -print_final_stats=1 || exit; \
+	done

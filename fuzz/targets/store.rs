@@ -1,0 +1,37 @@
+//! The adapter's HTTP and RESP framing, and whatever a store may answer.
+#![no_main]
+
+use dripgate::host::MemoryHost;
+use dripgate::redis::Adapter;
+use dripgate_fuzz::{Worker, every_algorithm};
+
+const STORE: &str = r#""namespace": "n", "store": {"cluster": "c"}, "on_store_failure": "share","#;
+const CALL: &[u8] = b"POST / HTTP/1.1\r\nx-dripgate-commands: 2\r\ncontent-length: 1\r\n\r\n.";
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let (mut reading_call, mut reading_replies) = (Adapter::default(), Adapter::default());
+    reading_replies.on_request_bytes(CALL).unwrap();
+    let _ = bytes.chunks(7).try_for_each(|chunk| reading_call.on_request_bytes(chunk).map(drop));
+    let _ = bytes.chunks(7).try_for_each(|chunk| reading_replies.on_reply_bytes(chunk).map(drop));
+
+    // The same bytes as a well-framed answer to every command: small numbers, or very large ones.
+    let number = |pair: &[u8; 2]| (u64::from(pair[0]) << (pair[1] % 46)) as f64;
+    let (head, rest) = bytes.as_chunks().0.split_at(2.min(bytes.len() / 2));
+    let doubles = |pairs: &[[u8; 2]]| pairs.iter().flat_map(|pair| number(pair).to_le_bytes()).collect::<Vec<u8>>();
+    let answer = [doubles(head), if rest.is_empty() { vec![] } else { vec![1] }, doubles(rest)].concat();
+    let framed = [format!("${}\r\n", answer.len()).as_bytes(), &answer, b"\r\n"].concat();
+    for reply in [&framed[..], bytes] {
+        let mut worker = Worker::new(every_algorithm(STORE), MemoryHost::new(0));
+        for _ in 0..5 {
+            worker.exchange(&[(b":path", b"/a")], b"200");
+            for _ in 0..4 {
+                worker
+                    .limiter
+                    .poll_call()
+                    .into_iter()
+                    .for_each(|call| worker.limiter.on_reply(call.id, Ok(&reply.repeat(call.commands))));
+            }
+            worker.wait(60_000);
+        }
+    }
+});
