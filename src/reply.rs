@@ -63,7 +63,10 @@ pub fn refusal<'a>(policy: &'a Policy, refusal: &Refusal) -> Reply<'a> {
     let limit = &policy.limits[refusal.limit];
     let (response, name) = (&limit.response, limit.name.as_str());
     let (status, title, grpc_status) = match refusal.reason {
-        Reason::Exhausted | Reason::NeverFits => (response.status.unwrap_or(429), "Too Many Requests", "8"),
+        Reason::Exhausted | Reason::NeverFits => match response.status {
+            None | Some(429) => (429, "Too Many Requests", "8"),
+            Some(status) => (status, "Rate Limited", "8"),
+        },
         Reason::StoreFailed => (503, "Service Unavailable", "14"),
         Reason::BadKey(_) => (400, "Bad Request", "3"),
     };

@@ -1,6 +1,6 @@
 //! `SEEDS=100..200 cargo test --test simulation` runs other seeds, or one again.
 
-use dripgate_tests::simulation::{STORM, Weather, run};
+use dripgate_tests::simulation::{STORM, Weather, counted_at_distance, run};
 
 #[test]
 fn a_fleet_keeps_its_bounds_under_faults_and_converges_after_them() {
@@ -24,4 +24,12 @@ fn a_seed_gives_the_same_run_every_time() {
 fn the_checks_catch_a_write_that_is_made_twice() {
     let broken = run(0, 100, Weather { doubled: 300, ..STORM }).unwrap_err();
     assert!(broken.contains("the store counts"), "{broken}");
+}
+
+#[test]
+fn a_store_that_takes_most_of_the_timeout_still_counts_every_request() {
+    for distance_us in [10_000, 28_000, 45_000] {
+        let (counted, requests) = counted_at_distance(distance_us);
+        assert_eq!(counted, requests, "{distance_us}");
+    }
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
-use dripgate::config::{self, Config, ConfigError, Field, Policy};
+use dripgate::config::{self, Config, ConfigError, Field, Policy, Segment};
 use serde_json::Value;
 
 use crate::yaml::YamlFile;
@@ -40,8 +40,17 @@ impl ConfigFile {
         let (yaml, mut found) = (YamlFile::read(path)?, Vec::new());
         for (document, value) in yaml.documents.iter().enumerate() {
             let before = found.len();
-            search(value, &mut Field::default(), &mut |field, value, vm_id| {
-                found.push(Found { document, field, value, vm_id })
+            walk(value, &mut Field::default(), &mut |value, field| {
+                let Some((within, value, vm_id)) = plugin_config(value) else {
+                    return true;
+                };
+                found.push(Found {
+                    document,
+                    field: within.iter().fold(field.clone(), |field, key| field.key(key)),
+                    value,
+                    vm_id,
+                });
+                false
             });
             let is_bare = found.len() == before
                 && !value.is_null()
@@ -63,9 +72,31 @@ impl ConfigFile {
 
     pub fn compile(&self, found: &Found) -> Result<Config> {
         let config = found.value.clone().and_then(|value| Config::from_bytes(value.to_string().as_bytes()));
+        let config = config.and_then(|config| self.check_quoting(found).map(|()| config));
         let checked = config
             .and_then(|config| found.vm_id.as_ref().map_or(Ok(()), |vm_id| config.check_vm_id(vm_id)).map(|()| config));
         checked.map_err(|error| anyhow!(self.locate(found, &error)))
+    }
+
+    /// YAML reads `NO` as false and `1.10` as 1.1, and Envoy and Kubernetes differ on which. In a
+    /// match, such a value would never fit.
+    fn check_quoting(&self, found: &Found) -> Result<(), ConfigError> {
+        let is_match = |segment: &Segment| matches!(segment, Segment::Key(key) if ["match", "unless", "exempt"].contains(&key.to_lowercase().as_str()));
+        let mut unquoted = Vec::new();
+        if let Ok(config) = &found.value {
+            walk(config, &mut Field::default(), &mut |value, field| {
+                unquoted.extend(
+                    ((value.is_number() || value.is_boolean()) && field.0.iter().any(is_match))
+                        .then(|| (field.clone(), value.to_string())),
+                );
+                true
+            });
+        }
+        let misread = unquoted.into_iter().find_map(|(field, read)| {
+            let written = self.yaml.written(found.document, &Field([&found.field.0[..], &field.0].concat()))?;
+            (written != read).then(|| field.error(format!("YAML may read {written} as {read}; put it in quotes")))
+        });
+        misread.map_or(Ok(()), Err)
     }
 
     /// `FILE:LINE: FIELD = VALUE: MEND`.
@@ -94,16 +125,16 @@ impl ConfigArguments {
     }
 }
 
-fn search(value: &Value, field: &mut Field, found: &mut dyn FnMut(Field, Result<Value, ConfigError>, Option<String>)) {
-    if let Some((within, config, vm_id)) = plugin_config(value) {
-        return found(within.iter().fold(field.clone(), |field, key| field.key(key)), config, vm_id);
+/// Visits the value, and what is inside each for which `visit` returns true.
+fn walk(value: &Value, field: &mut Field, visit: &mut dyn FnMut(&Value, &Field) -> bool) {
+    if !visit(value, field) {
+        return;
     }
-    let keys = value.as_object().into_iter().flatten().map(|(key, child)| (config::Segment::Key(key.clone()), child));
-    let items =
-        value.as_array().into_iter().flatten().enumerate().map(|(at, child)| (config::Segment::Index(at), child));
-    for (segment, child) in keys.chain(items).filter(|(_, child)| child.is_object() || child.is_array()) {
+    let keys = value.as_object().into_iter().flatten().map(|(key, child)| (Segment::Key(key.clone()), child));
+    let items = value.as_array().into_iter().flatten().enumerate().map(|(at, child)| (Segment::Index(at), child));
+    for (segment, child) in keys.chain(items) {
         field.0.push(segment);
-        search(child, field, found);
+        walk(child, field, visit);
         field.0.pop();
     }
 }
@@ -125,7 +156,14 @@ fn plugin_config(plugin: &Value) -> Option<PluginConfig> {
         None if fields.get("code").is_some_and(Value::is_object) => &["config"],
         None => return None,
     };
+    let is_typed = |name| plugin["configuration"]["@type"].as_str().is_some_and(|url| url.ends_with(name));
     let config = match within.iter().fold(plugin, |value, key| &value[key]) {
+        Value::String(_) if is_typed("Struct") => {
+            Err(Field::default().error("a Struct takes YAML, not a string; for JSON, use google.protobuf.StringValue"))
+        }
+        Value::Object(_) if is_typed("StringValue") => {
+            Err(Field::default().error("a StringValue takes a string; for YAML, use google.protobuf.Struct"))
+        }
         Value::String(json) => config::decode(json.as_bytes()),
         other => Ok(other.clone()),
     };

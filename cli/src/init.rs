@@ -81,6 +81,17 @@ pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     ensure!(arguments.upstream.is_none() || is_envoy, "--upstream is for `init envoy`");
     ensure!(arguments.image.is_none() || !is_envoy, "--image is for `init istio` and `init gateway`");
 
+    ensure!(
+        policy.store.as_ref().is_none_or(|store| !["upstream", "dripgate_redis"].contains(&store.cluster.as_str())),
+        "store.cluster names the way to the adapter, and the set-up has another cluster of that name; write dripgate_store"
+    );
+    let names_payload =
+        config.as_object().is_some_and(|fields| fields.keys().any(|key| key.eq_ignore_ascii_case("jwt_payload")));
+    ensure!(
+        arguments.platform != Platform::Gateway || !reads_claims(&policy) || names_payload,
+        "Envoy Gateway keeps claims under their provider's name; set jwt_payload to that name in your SecurityPolicy"
+    );
+
     let mut files: Vec<(PathBuf, Vec<u8>)> = Vec::new();
     for (name, example) in examples(arguments.platform, policy.store.is_some()) {
         files.push((arguments.out.join(name), with_config(&fill_in(example, arguments, &policy), &config)?.into()));
@@ -164,12 +175,15 @@ fn with_config(example: &str, config: &Value) -> Result<String> {
     Ok(format!("{before}{CONFIG_MARK}\n{block}{rest}"))
 }
 
+fn reads_claims(policy: &Policy) -> bool {
+    policy.attributes.list.iter().any(|attribute| matches!(attribute, Attribute::Jwt(_)))
+}
+
 fn next_steps(arguments: &Arguments, policy: &Policy) -> Vec<&'static str> {
     let (platform, has_store) = (arguments.platform, policy.store.is_some());
-    let reads_claims = policy.attributes.list.iter().any(|attribute| matches!(attribute, Attribute::Jwt(_)));
     let steps = [
         (
-            reads_claims,
+            reads_claims(policy),
             "The config reads JWT claims: verify tokens in a filter before Dripgate, or every claim will be missing.",
         ),
         (

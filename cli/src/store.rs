@@ -78,7 +78,7 @@ fn digests(arguments: &Arguments, policy: &Policy, limit: &Limit, reader: &Reade
     let missing = if limit.missing_key == MissingKey::Ip { MissingKey::Ip } else { MissingKey::Shared };
     let names_client = limit.key.iter().any(|part| !policy.attributes.list[*part].is_target());
     let keys = request::keys(reader, &limit.key, missing).unwrap_or_default();
-    let wanted = keys.iter().filter(|key| arguments.limit.is_some() || (names_client && !key.is_shared()));
+    let wanted = keys.iter().filter(|key| arguments.limit.is_some() || (names_client && !key.is_shared));
     wanted.map(|key| key.digest(&policy.digest_key)).collect()
 }
 

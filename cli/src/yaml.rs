@@ -1,5 +1,6 @@
 //! A YAML or JSON file: its documents, and the line on which each field stands.
 
+use std::cell::OnceCell;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
@@ -28,6 +29,8 @@ pub struct YamlFile {
     pub name: String,
     text: String,
     pub documents: Vec<Value>,
+    /// Takes a second reading of the text, which most runs never need.
+    places: OnceCell<Vec<Spanned<Places>>>,
 }
 
 impl YamlFile {
@@ -36,31 +39,41 @@ impl YamlFile {
         open(path)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).with_context(|| name.clone())?;
         ensure!(bytes.len() <= MAX_FILE_BYTES, "{name}: the file is larger than {} MiB", MAX_FILE_BYTES >> 20);
         let text = String::from_utf8(bytes).with_context(|| format!("{name}: save the file as UTF-8"))?;
+        let text = text.strip_prefix('\u{feff}').map(String::from).unwrap_or(text);
         let documents = parse::<Unique>(&text).map_err(|error| {
             let line = error.location().map_or(String::new(), |location| format!(":{}", location.line()));
             anyhow!("{name}{line}: {}", error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
         })?;
-        Ok(Self { name, text, documents: documents.into_iter().map(|Unique(document)| document).collect() })
+        Ok(Self {
+            name,
+            text,
+            places: OnceCell::new(),
+            documents: documents.into_iter().map(|Unique(document)| document).collect(),
+        })
     }
 
-    /// The line of this field, or of the nearest one around it that is there.
-    pub fn line(&self, document: usize, field: &Field) -> u64 {
-        let documents = parse::<Spanned<Lines>>(&self.text).unwrap_or_default();
-        let Some(root) = documents.get(document) else {
-            return 1;
-        };
-        let (mut line, mut lines) = (root.referenced.line(), &root.value);
-        for wanted in &field.0 {
-            let is_wanted = |segment: &Segment| match (segment, wanted) {
-                (Segment::Key(key), Segment::Key(wanted)) => key.eq_ignore_ascii_case(wanted),
-                _ => segment == wanted,
+    /// This field and each around it that is there, from the document down, with the line of each.
+    fn trail<'a>(&'a self, document: usize, field: &'a Field) -> impl Iterator<Item = (u64, &'a Spanned<Places>)> {
+        let root = self.places.get_or_init(|| parse(&self.text).unwrap_or_default()).get(document);
+        let mut segments = field.0.iter();
+        std::iter::successors(root.map(|root| (root.referenced.line(), root)), move |(_, node)| {
+            let children = &node.value.0;
+            let child = match segments.next()? {
+                Segment::Index(at) => children.get(*at),
+                Segment::Key(wanted) => children.iter().rfind(|(key, ..)| key.eq_ignore_ascii_case(wanted)),
             };
-            match lines.0.iter().rfind(|(segment, ..)| is_wanted(segment)) {
-                Some((_, its_line, within)) => (line, lines) = (*its_line, within),
-                None => break,
-            }
-        }
-        line
+            child.map(|(_, line, child)| (*line, child))
+        })
+    }
+
+    pub fn line(&self, document: usize, field: &Field) -> u64 {
+        self.trail(document, field).last().map_or(1, |(line, _)| line)
+    }
+
+    /// A scalar as it stands in the file.
+    pub fn written(&self, document: usize, field: &Field) -> Option<&str> {
+        let span = self.trail(document, field).nth(field.0.len())?.1.defined.span();
+        self.text.get(span.byte_offset()? as usize..)?.get(..span.byte_len()? as usize)
     }
 }
 
@@ -69,11 +82,11 @@ fn parse<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, serde_saphyr::Error>
     serde_saphyr::from_str_multiple_with_options(text, serde_saphyr::options! { budget: budget, with_snippet: false })
 }
 
-/// A node's children, each with its line.
+/// A node's children, each with its key, if it has one, and its line.
 #[derive(Default)]
-struct Lines(Vec<(Segment, u64, Lines)>);
+struct Places(Vec<(String, u64, Spanned<Places>)>);
 
-impl<'de> Deserialize<'de> for Lines {
+impl<'de> Deserialize<'de> for Places {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(Self::default())
     }
@@ -87,7 +100,7 @@ macro_rules! childless {
     };
 }
 
-impl<'de> Visitor<'de> for Lines {
+impl<'de> Visitor<'de> for Places {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -98,14 +111,14 @@ impl<'de> Visitor<'de> for Lines {
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
         while let Some(item) = items.next_element::<Spanned<Self>>()? {
-            self.0.push((Segment::Index(self.0.len()), item.referenced.line(), item.value));
+            self.0.push((String::new(), item.referenced.line(), item));
         }
         Ok(self)
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
-        while let Some((key, within)) = entries.next_entry::<Spanned<String>, Self>()? {
-            self.0.push((Segment::Key(key.value), key.referenced.line(), within));
+        while let Some((key, within)) = entries.next_entry::<Spanned<String>, Spanned<Self>>()? {
+            self.0.push((key.value, key.referenced.line(), within));
         }
         Ok(self)
     }

@@ -129,6 +129,12 @@ impl Rule {
         (u128::from(HORIZON_US) * u128::from(self.count) / u128::from(self.period.us())).min(MAX_SPENT.into()) as u64
     }
 
+    /// The units that the rate gives in this long, rounded up.
+    pub fn refill(&self, duration_us: u64) -> u64 {
+        u64::try_from((u128::from(duration_us) * u128::from(self.count)).div_ceil(self.period.us().into()))
+            .unwrap_or(u64::MAX)
+    }
+
     /// The most that a counter may hold after it admits a request of this cost.
     pub fn room(&self, cost: u64) -> u64 {
         match self.queue {

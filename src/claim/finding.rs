@@ -28,7 +28,7 @@ pub struct Applies<'a> {
 impl Applies<'_> {
     /// A ban on a counter that unknown clients share would shut all of them out.
     pub fn rule_for(&self, key: &Key) -> Rule {
-        if self.rule.ban_us > 0 && key.is_shared() {
+        if self.rule.ban_us > 0 && key.is_shared {
             Rule { ban_us: 0, bans_on_refusal: false, ..self.rule }
         } else {
             self.rule
@@ -70,21 +70,18 @@ pub fn consider<'a>(limit: &Limit, reader: &'a Reader) -> Finding<'a> {
     }
 }
 
-/// The override that wins, its terms, and the higher cost of the two readings.
+/// The override that wins, its terms, and the highest cost that any reading of the request gives.
 fn terms<'a>(limit: &'a Limit, reader: &Reader) -> (Option<usize>, &'a Terms, u64) {
     if limit.overrides.is_empty() {
         return (None, &limit.terms, number::cost(limit.terms.cost, reader));
     }
     let candidates = limit.override_index.candidates(reader);
-    let winner = |reading| candidates.iter().copied().find(|at| limit.overrides[*at].matcher.fits(reader, reading));
-    let terms_of = |winner: Option<usize>| winner.map_or(&limit.terms, |at| &limit.overrides[at].terms);
-    let strict = winner(Reading::Strict);
-    let generous = if limit.cost_varies { winner(Reading::Generous) } else { strict };
-    (
-        strict,
-        terms_of(strict),
-        number::cost(terms_of(strict).cost, reader).max(number::cost(terms_of(generous).cost, reader)),
-    )
+    let fits = |at: usize, reading| limit.overrides[at].matcher.fits(reader, reading);
+    let winner = candidates.iter().copied().find(|at| fits(*at, Reading::Strict));
+    let terms = winner.map_or(&limit.terms, |at| &limit.overrides[at].terms);
+    let earlier = candidates.iter().take_while(|at| limit.cost_varies && Some(**at) != winner);
+    let costs = earlier.filter(|at| fits(**at, Reading::Generous)).map(|at| limit.overrides[*at].terms.cost);
+    (winner, terms, costs.map(|cost| number::cost(cost, reader)).fold(number::cost(terms.cost, reader), u64::max))
 }
 
 /// `None` for `unlimited`.

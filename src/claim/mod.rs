@@ -44,11 +44,19 @@ pub enum Outcome {
     Denied,
 }
 
+impl Outcome {
+    pub fn is_admitted(&self) -> bool {
+        matches!(self, Self::Counted(Verdict::Admitted { .. }, _) | Self::Waived(_))
+    }
+}
+
 /// Proof of a charge. Every refund and settlement is made against one, once.
 #[derive(Debug)]
 pub struct Receipt {
     pub source: Source,
     pub mark: u64,
+    /// The monotonic time by which this charge and those before it will have run out.
+    pub whole_at_us: u64,
 }
 
 /// What a charge finally comes to.
@@ -58,18 +66,22 @@ pub struct Settlement {
     pub units: u64,
     /// Whether the response counts towards a ban.
     pub strike: bool,
+    /// The most that may go back.
+    pub refundable: u64,
 }
 
 impl Settlement {
     pub const REFUND: Self = Self::keeping(0);
 
     pub const fn keeping(units: u64) -> Self {
-        Self { units, strike: false }
+        Self { units, strike: false, refundable: u64::MAX }
     }
 
     /// The steps that turn the charge into this, on a counter that weighs each unit `weight` times.
     pub fn steps(self, claim: &Claim, receipt: &Receipt, weight: u64) -> impl Iterator<Item = Step> + Clone + use<> {
-        let units = self.units.abs_diff(claim.cost).saturating_mul(weight);
+        let difference =
+            self.units.checked_sub(claim.cost).unwrap_or_else(|| (claim.cost - self.units).min(self.refundable));
+        let units = difference.saturating_mul(weight);
         let correction =
             if self.units > claim.cost { Step::Overdraw { units } } else { Step::Refund { units, mark: receipt.mark } };
         let strike = Step::Strike { units: self.units, cost: claim.cost };

@@ -61,13 +61,13 @@ impl ConfigError {
             Segment::Key(key) => value.get(key),
             Segment::Index(index) => value.get(index),
         });
-        // The error goes to Envoy's log, and anything in `store` may be the secret.
-        let may_hold_secret = match &self.field.0[..] {
-            [] => true,
-            [Segment::Key(store), Segment::Key(key)] if store == "store" => key != "timeout" && key != "cluster",
-            [_] => value.is_some_and(|value| value.is_object() || value.is_array()),
-            _ => false,
-        };
+        // The error goes to Envoy's log, and the secret may be under a misspelt or misplaced field.
+        let is_like =
+            |segment: &Segment, word| matches!(segment, Segment::Key(key) if strsim::osa_distance(key, word) <= 2);
+        let is_near_secret = self.field.0.iter().any(|segment| is_like(segment, "store") || is_like(segment, "secret"));
+        let is_harmless = self.field.0.last().is_some_and(|last| is_like(last, "cluster") || is_like(last, "timeout"));
+        let may_hold_secret =
+            (is_near_secret && !is_harmless) || value.is_some_and(|value| value.is_object() || value.is_array());
         self.value = value.filter(|_| !may_hold_secret).map(|value| excerpt(&value.to_string()));
         self
     }

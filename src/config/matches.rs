@@ -57,6 +57,10 @@ fn clause(written: &Match, field: &Field, attributes: &mut Attributes) -> Result
         let field = field.key(name);
         let attribute: Attribute = name.parse().map_err(|problem: String| field.error(problem))?;
         let pattern = |value: &Value, field: Field| match String::parse(value) {
+            // A double no longer has the digits that were written.
+            Ok(_) if value.is_f64() && value.as_f64().is_some_and(|number| number.fract() == 0.0) => {
+                Err(field.error("is too long for a number; put it in quotes"))
+            }
             Ok(text) if text.len() > MAX_VALUE_BYTES => {
                 Err(field.error(format!("a value has at most {MAX_VALUE_BYTES} bytes")))
             }

@@ -78,8 +78,9 @@ fn a_bad_limit_is_refused_with_its_field_value_and_mend() {
         ("rate: 1/s, algorithm: concurrency", "write max instead"),
         ("max: 1, algorithm: concurrency, count_status: 401", "concurrency does not use it"),
         ("rate: unlimited, burst: 3", "does nothing"),
-        ("rate: 1/s, match: {}", "limits[0].match = {}: the match is empty"),
+        ("rate: 1/s, match: {}", "limits[0].match: the match is empty"),
         ("rate: 1/s, match: /login", r#"limits[0].match = "/login": write a map"#),
+        ("rate: 1/s, match: {jwt.sub: 1234567890123456789.0}", "put it in quotes"),
         ("rate: 1/s, match: {path: login}", "starts with /"),
         ("rate: 1/s, match: [{path: [/a, '/b/*.png']}]", "limits[0].match[0].path[1]"),
         ("rate: 1/s, match: {host: 'a.com:443'}", "no scheme, port"),
@@ -139,6 +140,9 @@ fn an_error_shows_neither_the_secret_nor_a_line_break() {
         "store: {cluster: c, secrett: hunter2}",
         "store: {cluster: c, secret: [hunter2]}",
         "stor: {secret: hunter2}",
+        "store: [{cluster: c, secret: hunter2}]",
+        "response: {store: {secret: hunter2}}",
+        "secret: hunter2",
         "\"a\\nb\": \"c\\nd\"",
     ] {
         let error = read(&format!("limits: {{name: a, rate: 1/s}}\n{store}")).map(|_| ()).unwrap_err();

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::algorithm::{Counter, Period, Rule, SLOT_RENEWAL_US, Step};
+use crate::algorithm::{Counter, Period, Rule, SLOT_LIFE_US, SLOT_RENEWAL_US, Step};
 use crate::table::Now;
 
 /// The most writes in one command.
@@ -17,8 +17,9 @@ pub struct Account {
     pub banned_until_us: u64,
     /// The slots that this worker holds. It always states its total, which is safe to repeat.
     slots: u64,
-    pub slots_changed: bool,
-    renew_at_us: u64,
+    slots_changed: bool,
+    /// When held slots are next renewed; with none, when the store forgets them untold.
+    slots_due_us: u64,
 }
 
 /// What was admitted in fallback. It runs out as it would have in the store, so a long outage does
@@ -34,8 +35,8 @@ impl Account {
         self.writes.is_empty() && self.arrears.is_none() && self.banned_until_us == 0 && !self.slots_changed
     }
 
-    pub fn has_arrears(&self) -> bool {
-        self.arrears.is_some()
+    pub fn is_from_outage(&self) -> bool {
+        self.arrears.is_some() || self.banned_until_us > 0
     }
 
     /// Only a final cost may overdraw. A bucket refills at one of `proxies` shares of its rate.
@@ -59,14 +60,27 @@ impl Account {
 
     pub fn take_slots(&mut self, units: u64, now: Now) {
         if self.slots == 0 {
-            self.renew_at_us = now.monotonic_us + SLOT_RENEWAL_US;
+            self.slots_due_us = now.monotonic_us + SLOT_RENEWAL_US;
         }
         self.slots += units;
     }
 
-    pub fn free_slots(&mut self, units: u64) {
+    pub fn free_slots(&mut self, units: u64, now: Now) {
         self.slots = self.slots.saturating_sub(units);
+        self.slots_changed &= self.slots > 0;
+        self.restate_slots(now);
+    }
+
+    /// The store's count of this worker's slots may be wrong.
+    pub fn restate_slots(&mut self, now: Now) {
+        if self.slots == 0 && !self.slots_changed {
+            self.slots_due_us = now.monotonic_us + SLOT_LIFE_US;
+        }
         self.slots_changed = true;
+    }
+
+    pub fn slots_to_state(&mut self) -> Option<u64> {
+        std::mem::take(&mut self.slots_changed).then_some(self.slots)
     }
 
     /// Drops what has run out, and says whether the slots are due for renewal.
@@ -75,19 +89,19 @@ impl Account {
         if self.banned_until_us <= now.monotonic_us {
             self.banned_until_us = 0;
         }
-        let renew = self.slots > 0 && now.monotonic_us >= self.renew_at_us;
-        if renew {
-            self.renew_at_us = now.monotonic_us + SLOT_RENEWAL_US;
-            self.slots_changed = true;
+        let is_due = now.monotonic_us >= self.slots_due_us;
+        if is_due {
+            self.slots_due_us = now.monotonic_us + SLOT_RENEWAL_US;
+            self.slots_changed = self.slots > 0;
         }
-        renew
+        is_due && self.slots > 0
     }
 
     /// When [`Self::expire`] has something to do; 0 stands for never.
     pub fn timers_us(&self, now: Now) -> [u64; 3] {
         let left_us = |arrears: &Arrears| arrears.counter.expiry_us().saturating_sub(now.for_rule(&arrears.rule));
         let arrears_us = self.arrears.as_deref().map_or(0, |arrears| now.monotonic_us.saturating_add(left_us(arrears)));
-        [arrears_us, self.banned_until_us, if self.slots > 0 { self.renew_at_us } else { 0 }]
+        [arrears_us, self.banned_until_us, if self.slots > 0 || self.slots_changed { self.slots_due_us } else { 0 }]
     }
 
     /// Moves the writes that must happen at most once into `steps`.

@@ -47,7 +47,7 @@ pub fn take(claim: &Claim, in_doubt: bool, account: &mut Account, common: &Commo
                 }
                 (verdict, counter.ban_left_us(now_us))
             });
-            carry_ban(ban_left_us, account, now);
+            carry_ban(ban_left_us, account, common, table, now);
             if !verdict.is_admitted() {
                 return Outcome::Counted(verdict, source);
             }
@@ -56,25 +56,29 @@ pub fn take(claim: &Claim, in_doubt: bool, account: &mut Account, common: &Commo
     };
     if rule.algorithm == Algorithm::Concurrency {
         account.take_slots(*cost, now);
-        account.slots_changed = true;
+        account.restate_slots(now);
     }
     outcome
 }
 
-fn carry_ban(ban_left_us: u64, account: &mut Account, now: Now) {
-    if ban_left_us > 0 {
+/// Whether there is memory to note what the store must hear of this counter.
+fn may_note(account: &Account, common: &Common, table: &Table) -> bool {
+    let has_space = !common.is_full || account.is_from_outage();
+    table.host.record(Metric::StoreDropped, u64::from(!has_space));
+    has_space
+}
+
+fn carry_ban(ban_left_us: u64, account: &mut Account, common: &Common, table: &Table, now: Now) {
+    if ban_left_us > 0 && may_note(account, common, table) {
         account.banned_until_us = now.monotonic_us + ban_left_us;
     }
 }
 
 /// Settles a charge that was made in fallback, and notes what the store must add when it is back.
-/// With `is_full` there is no memory left to note a new counter in.
-#[expect(clippy::too_many_arguments, reason = "a settlement's own three, and what every event brings")]
 pub fn settle(
     claim: &Claim,
     receipt: &Receipt,
     settlement: Settlement,
-    is_full: bool,
     account: &mut Account,
     common: &Common,
     table: &Table,
@@ -84,16 +88,13 @@ pub fn settle(
         return;
     };
     if weight > 0 {
-        carry_ban(
-            table.apply(claim.counter, &claim.rule, common.holder, settlement.steps(claim, receipt, weight)),
-            account,
-            now,
-        );
+        let ban_left_us =
+            table.apply(claim.counter, &claim.rule, common.holder, settlement.steps(claim, receipt, weight));
+        carry_ban(ban_left_us, account, common, table, now);
     }
-    match settlement.units.saturating_sub(if in_doubt { claim.cost } else { 0 }) {
-        0 => {}
-        _ if is_full && !account.has_arrears() => table.host.record(Metric::StoreDropped, 1),
-        units => account.owe(units, settlement.units > claim.cost, &claim.rule, table.proxy().proxies, now),
+    let units = settlement.units.saturating_sub(if in_doubt { claim.cost } else { 0 });
+    if units > 0 && may_note(account, common, table) {
+        account.owe(units, settlement.units > claim.cost, &claim.rule, table.proxy().proxies, now);
     }
 }
 

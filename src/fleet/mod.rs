@@ -30,6 +30,8 @@ use line::{Line, Listing};
 /// Counters for which one worker keeps what the store has yet to hear.
 pub const MAX_LINES: usize = 100_000;
 const MAX_CALLS: usize = 16;
+/// Every worker of a fleet has a backlog when Redis returns. Each sends this many at a time.
+const MAX_BACKLOG_IN_FLIGHT: usize = 32;
 /// Envoy stalls on a call of 2 MB.
 const MAX_CALL_BYTES: usize = 256 * 1024;
 /// Claims that arrive while a call is out wait for its reply, which makes batches, but no longer than this.
@@ -65,12 +67,15 @@ struct Common {
     policy: Rc<Policy>,
     holder: u64,
     health: Health,
+    /// Whether there are [`MAX_LINES`].
+    is_full: bool,
     outcomes: VecDeque<(Ticket, Outcome)>,
 }
 
 struct Batch {
     counters: Vec<CounterId>,
     sent_us: u64,
+    has_backlog: bool,
 }
 
 pub struct Fleet {
@@ -81,7 +86,8 @@ pub struct Fleet {
     lines: HashMap<CounterId, Box<Line>>,
     /// Lines that are ready for a call: those with a request waiting go first.
     urgent: VecDeque<CounterId>,
-    background: VecDeque<CounterId>,
+    writes: VecDeque<CounterId>,
+    backlog: VecDeque<CounterId>,
     timers: BinaryHeap<Reverse<(u64, CounterId)>>,
     batches: HashMap<CallId, Batch>,
     last_sent_us: u64,
@@ -93,13 +99,20 @@ impl Fleet {
     pub fn new(policy: &Rc<Policy>, holder: u64, now: Now) -> Option<Self> {
         let store = policy.store.as_ref().filter(|_| policy.limits.iter().any(|limit| limit.is_fleet()))?;
         Some(Self {
-            common: Common { policy: policy.clone(), holder, health: Health::new(now), outcomes: VecDeque::new() },
+            common: Common {
+                policy: policy.clone(),
+                holder,
+                health: Health::new(now),
+                is_full: false,
+                outcomes: VecDeque::new(),
+            },
             timeout_us: store.timeout_us,
             scripts: Scripts::default(),
             clock: StoreClock::new(now),
             lines: HashMap::default(),
             urgent: VecDeque::new(),
-            background: VecDeque::new(),
+            writes: VecDeque::new(),
+            backlog: VecDeque::new(),
             timers: BinaryHeap::new(),
             batches: HashMap::default(),
             last_sent_us: 0,
@@ -139,9 +152,9 @@ impl Fleet {
         if receipt.source == Source::Fleet && settlement.steps(claim, &receipt, 1).next().is_none() {
             return;
         }
-        let (now, is_full) = (table.now(), self.lines.len() >= MAX_LINES);
+        let now = table.now();
         let line = self.lines.entry(claim.counter).or_insert_with(|| Line::new(claim));
-        line.settle(claim, &receipt, settlement, is_full, &self.common, table, now);
+        line.settle(claim, &receipt, settlement, &self.common, table, now);
         self.tend(claim.counter, table, now);
     }
 
@@ -149,9 +162,14 @@ impl Fleet {
         self.common.outcomes.pop_front()
     }
 
+    fn sendable_backlog(&self) -> usize {
+        let is_sending = || self.batches.values().any(|batch| batch.has_backlog);
+        if self.backlog.is_empty() || is_sending() { 0 } else { self.backlog.len().min(MAX_BACKLOG_IN_FLIGHT) }
+    }
+
     /// When the next batch may leave, if there is one.
     fn batch_at_us(&self) -> Option<u64> {
-        let ready = self.urgent.len() + self.background.len();
+        let ready = self.urgent.len() + self.writes.len() + self.sendable_backlog();
         let can_send = ready > 0 && !self.common.health.is_down() && self.batches.len() < MAX_CALLS;
         can_send.then_some(if self.batches.is_empty() || self.urgent.len() >= MAX_COMMANDS {
             0
@@ -179,11 +197,11 @@ impl Fleet {
             let life_us = self.common.health.beat(id, table, now);
             commands.roster(self.common.namespace(), table.proxy().id, life_us);
         } else {
-            let counters = self.fill_batch(&mut commands, now);
-            if counters.is_empty() {
+            let batch = self.fill_batch(&mut commands, now);
+            if batch.counters.is_empty() {
                 return None;
             }
-            self.batches.insert(id, Batch { counters, sent_us: now.monotonic_us });
+            self.batches.insert(id, batch);
             self.last_sent_us = now.monotonic_us;
             table.host.record(Metric::StoreCalls, 1);
             table.host.record(Metric::StoreCommands, commands.count as u64);
@@ -192,27 +210,27 @@ impl Fleet {
         Some(Call { id, commands: commands.count, body: commands.bytes })
     }
 
-    fn fill_batch(&mut self, commands: &mut Commands, now: Now) -> Vec<CounterId> {
+    fn fill_batch(&mut self, commands: &mut Commands, now: Now) -> Batch {
+        let backlog = self.sendable_backlog();
+        self.writes.extend(self.backlog.drain(..backlog));
         let mut counters = Vec::with_capacity(self.urgent.len().min(MAX_COMMANDS));
+        // The call's own: with that of its oldest request, a slow link would find every command late.
+        let deadline_us = self.clock.store_us(self.deadline_us(now));
         while counters.len() < MAX_COMMANDS && commands.bytes.len() < MAX_CALL_BYTES {
-            let Some(counter) = self.urgent.pop_front().or_else(|| self.background.pop_front()) else {
+            let Some(counter) = self.urgent.pop_front().or_else(|| self.writes.pop_front()) else {
                 break;
             };
-            let (deadline_us, policy) = (self.deadline_us(now), &self.common.policy);
             let Some(line) = self.lines.get_mut(&counter) else {
                 continue;
             };
-            let (key, scripts) = (
-                redis::counter_key(self.common.namespace(), &policy.limits[line.claim.limit], line.claim.digest),
-                &self.scripts,
-            );
-            let scripts = (!line.needs_script).then_some(scripts);
-            if let Some((steps, deadline_us)) = line.launch(self.common.holder, deadline_us, now) {
-                commands.counter(scripts, &key, self.common.holder, self.clock.store_us(deadline_us), steps);
+            let (Claim { limit, digest, .. }, scripts) = (line.claim, (!line.needs_script).then_some(&self.scripts));
+            if let Some(steps) = line.launch(self.common.holder, now) {
+                let key = redis::counter_key(self.common.namespace(), &self.common.policy.limits[limit], digest);
+                commands.counter(scripts, &key, self.common.holder, deadline_us, steps);
                 counters.push(counter);
             }
         }
-        counters
+        Batch { counters, sent_us: now.monotonic_us, has_backlog: backlog > 0 }
     }
 
     pub fn on_reply(&mut self, call: CallId, reply: Result<&[u8], CallError>, table: &mut Table, now: Now) {
@@ -220,9 +238,9 @@ impl Fleet {
         let answers =
             read_answers(reply, batch.as_ref().map_or(redis::ROSTER_TAGS.len(), |batch| batch.counters.len()));
         answers.iter().flatten().for_each(|answer| self.clock.observe(answer.store_us, now));
-        let Some(Batch { counters, sent_us }) = batch else {
+        let Some(Batch { counters, sent_us, .. }) = batch else {
             if self.common.health.on_beat(call, &answers, reply.is_ok(), table, now) {
-                self.on_health_change(table, now);
+                self.on_health_change(answers.iter().all(Result::is_ok), table, now);
             }
             return;
         };
@@ -242,11 +260,10 @@ impl Fleet {
     }
 
     /// Going down frees the requests that wait; coming back sends what is owed.
-    fn on_health_change(&mut self, table: &Table, now: Now) {
-        self.urgent.clear();
-        self.background.clear();
+    fn on_health_change(&mut self, is_whole: bool, table: &Table, now: Now) {
+        [&mut self.urgent, &mut self.writes, &mut self.backlog].into_iter().for_each(VecDeque::clear);
         for counter in self.counters() {
-            self.lines.get_mut(&counter).into_iter().for_each(|line| line.start_over());
+            self.lines.get_mut(&counter).into_iter().for_each(|line| line.start_over(is_whole));
             self.tend(counter, table, now);
         }
     }
@@ -304,7 +321,11 @@ impl Fleet {
         let listing = if self.common.health.is_down() { Listing::None } else { line.wanted_listing(now) };
         if listing > line.listing {
             line.listing = listing;
-            if listing == Listing::Urgent { &mut self.urgent } else { &mut self.background }.push_back(counter);
+            match listing {
+                Listing::Urgent => self.urgent.push_back(counter),
+                Listing::Writes => self.writes.push_back(counter),
+                _ => self.backlog.push_back(counter),
+            }
         }
         match line.next_timer_us(now) {
             Some(at_us) if at_us < line.timer_us => {
@@ -314,6 +335,7 @@ impl Fleet {
             None if !line.owes_store() => drop(self.lines.remove(&counter)),
             _ => {}
         }
+        self.common.is_full = self.lines.len() >= MAX_LINES;
     }
 }
 

@@ -19,7 +19,12 @@ impl Limiter {
         }
     }
 
-    pub(super) fn settle(&mut self, claim: &Claim, receipt: Receipt, settlement: Settlement) {
+    pub(super) fn settle(&mut self, claim: &Claim, receipt: Receipt, mut settlement: Settlement) {
+        // What a bucket has refilled since may have gone to others, and must not be granted twice.
+        if claim.rule.algorithm.is_bucket() && settlement.units < claim.cost {
+            self.now = self.table.now();
+            settlement.refundable = claim.rule.refill(receipt.whole_at_us.saturating_sub(self.now.monotonic_us));
+        }
         match self.fleet.as_mut().filter(|_| receipt.source != Source::Local) {
             Some(fleet) => fleet.settle(claim, receipt, settlement, &self.table),
             None => self.local.settle(claim, receipt, settlement, &self.table),
@@ -49,5 +54,5 @@ fn due(limit: &Limit, charge: &Charge, status: Option<u16>, ending: Option<Endin
             Ending::Aborted => units.unwrap_or(reserve).max(reserve),
         },
     };
-    Some(Settlement { units, strike })
+    Some(Settlement { strike, ..Settlement::keeping(units) })
 }

@@ -83,20 +83,20 @@ impl Charge {
     }
 
     pub fn decide(&mut self, outcome: Outcome, now: Now) {
-        let paid = |source, mark, delay_us| State::Paid {
-            receipt: Receipt { source, mark },
+        let paid = |source, mark, delay_us, reset_us: u64| State::Paid {
+            receipt: Receipt { source, mark, whole_at_us: now.monotonic_us.saturating_add(reset_us) },
             delay_us,
-            turn_us: now.monotonic_us + delay_us,
+            turn_us: now.monotonic_us.saturating_add(delay_us),
         };
         let standing;
         (self.source, standing, self.state) = match outcome {
             Outcome::Counted(Verdict::Admitted { standing, delay_us, mark }, source) => {
-                (source, Some(standing), paid(source, mark, delay_us))
+                (source, Some(standing), paid(source, mark, delay_us, standing.reset_us))
             }
             Outcome::Counted(Verdict::Refused { standing, retry_us }, source) => {
                 (source, Some(standing), State::Refused { reason: Reason::Exhausted, retry_us: Some(retry_us) })
             }
-            Outcome::Waived(source) => (source, None, paid(source, 0, 0)),
+            Outcome::Waived(source) => (source, None, paid(source, 0, 0, 0)),
             Outcome::Denied => {
                 let source = Source::Fallback { weight: 0, in_doubt: false };
                 (source, None, State::Refused { reason: Reason::StoreFailed, retry_us: Some(SECOND_US) })

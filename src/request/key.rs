@@ -35,6 +35,8 @@ pub struct Key<'a> {
     pub parts: SmallVec<[Part<'a>; 2]>,
     /// CORS preflights are counted apart.
     pub preflight: bool,
+    /// A part is missing and no other names a client, so clients that cannot be told apart share it.
+    pub is_shared: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +53,8 @@ pub fn keys<'a>(
 ) -> Result<SmallVec<[Key<'a>; 1]>, KeyError> {
     let preflight = reader.request.is_preflight();
     let network = || Some(reader.attributes.client_ip.as_ref()?.network(reader.address()?));
-    let mut keys: SmallVec<[Key; 1]> = smallvec![Key { parts: SmallVec::new(), preflight }];
+    let mut keys: SmallVec<[Key; 1]> = smallvec![Key { parts: SmallVec::new(), preflight, is_shared: false }];
+    let (mut lacks_part, mut names_client) = (false, false);
     for &attribute in attributes {
         let mut parts: SmallVec<[Part; 1]> = match reader.attributes.list[attribute] {
             Attribute::Ip => network().map(Part::Network).into_iter().collect(),
@@ -65,6 +68,8 @@ pub fn keys<'a>(
                 MissingKey::Shared => Part::Unknown,
             });
         }
+        lacks_part |= parts[0] == Part::Unknown;
+        names_client |= parts[0] != Part::Unknown && !reader.attributes.list[attribute].is_target();
         if keys.len() * parts.len() > MAX_KEYS_PER_REQUEST {
             return Err(KeyError::TooMany);
         }
@@ -76,17 +81,13 @@ pub fn keys<'a>(
         }
         keys[..so_far].iter_mut().for_each(|key| key.parts.push(parts[0]));
     }
+    keys.iter_mut().for_each(|key| key.is_shared = lacks_part && !names_client);
     Ok(keys)
 }
 
 impl Key<'_> {
     pub fn has_missing_part(&self) -> bool {
         self.parts.iter().any(|part| matches!(part, Part::Fallback(_) | Part::Unknown))
-    }
-
-    /// Whether clients that cannot be told apart share this key.
-    pub fn is_shared(&self) -> bool {
-        self.parts.contains(&Part::Unknown) && !self.parts.iter().any(|part| matches!(part, Part::Network(_)))
     }
 
     /// Each part has a tag and a length, so parts cannot run together or pass for another kind.

@@ -30,8 +30,7 @@ impl<'a> Values<'a> {
     /// The distinct values that name a client or give a number.
     pub fn texts(&self) -> impl Iterator<Item = &[u8]> {
         let texts = match self {
-            Self::Repeated(texts) | Self::Members(texts) => &texts[..],
-            Self::Spelled { readings, .. } => readings.get(..1).unwrap_or_default(),
+            Self::Repeated(texts) | Self::Members(texts) | Self::Spelled { readings: texts, .. } => &texts[..],
             Self::Address(_) => &[],
         };
         texts.iter().map(|text| &text[..]).filter(|text| !text.is_empty())
@@ -79,6 +78,9 @@ impl<'a> Reader<'a> {
         let target = || request.header(":path").next().map(path::split_target);
         match attribute {
             Attribute::Ip => Values::Address(self.address()),
+            Attribute::Header(name) if name == "authorization" => {
+                repeated(request.header(name).flat_map(credentials).map(Cow::from))
+            }
             Attribute::Header(name) => repeated(request.header(name).map(Cow::from)),
             Attribute::Query(name) => {
                 let fields =
@@ -112,7 +114,7 @@ impl<'a> Reader<'a> {
                 let segment =
                     |reading: &Cow<[u8]>| path::segments(reading).nth(number - 1).unwrap_or_default().to_vec().into();
                 Values::Spelled {
-                    readings: readings.iter().map(segment).collect(),
+                    readings: distinct(readings.iter().map(segment)),
                     as_sent: as_sent.and_then(|sent| path::segments(sent).nth(number - 1)),
                 }
             }
@@ -148,6 +150,13 @@ fn decode_form(text: &[u8]) -> Cow<'_, [u8]> {
     percent_decode(&spaced).collect()
 }
 
+/// Envoy joins repeated `Authorization` lines with commas, which a token of these schemes never has.
+fn credentials(joined: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let is_token =
+        [&b"bearer"[..], b"basic"].iter().any(|scheme| split_once(joined, b' ').0.eq_ignore_ascii_case(scheme));
+    joined.split(move |byte| is_token && *byte == b',')
+}
+
 fn unquote(text: &[u8]) -> &[u8] {
     text.strip_prefix(b"\"").and_then(|inner| inner.strip_suffix(b"\"")).unwrap_or(text)
 }
@@ -158,7 +167,7 @@ fn recase(text: &[u8], case: fn(&u8) -> u8) -> Cow<'_, [u8]> {
 
 /// Without its port, or the dot that ends a fully qualified name.
 pub(super) fn bare_host(authority: &[u8]) -> &[u8] {
-    match authority.iter().position(|byte| *byte == b']') {
+    match authority.iter().position(|byte| *byte == b']').filter(|_| authority.starts_with(b"[")) {
         Some(end) => &authority[..=end],
         None => {
             let name = split_once(authority, b':').0;

@@ -98,7 +98,8 @@ impl Name {
     }
 }
 
-fn write_hex(digits: &mut [u8], mut number: u64) {
+/// The number's last digits. `format!` would cost more than the rest of a lookup.
+pub fn write_hex(digits: &mut [u8], mut number: u64) {
     for digit in digits.iter_mut().rev() {
         *digit = b"0123456789abcdef"[(number & 15) as usize];
         number >>= 4;

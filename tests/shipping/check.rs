@@ -77,3 +77,19 @@ fn files_that_are_no_config_get_a_clear_refusal() {
     }
     assert_has(&desk.write("good", BARE).run("dripgate check missing good").unwrap_err(), &["missing: No such file"]);
 }
+
+#[test]
+fn a_match_value_that_yaml_would_change_must_be_quoted() {
+    let desk = Desk::new();
+    let check = |value: &str| {
+        desk.write("f", format!("\u{feff}# \u{e9}\n{BARE}    match: {{header.v: [a, {value}]}}\n"))
+            .run("dripgate check f")
+    };
+    for value in ["NO", "1.10", "007", "1e3"] {
+        assert_has(
+            &check(value).unwrap_err(),
+            &["f:6: limits[0].match.header.v[1]", &format!("may read {value} as"), "quotes"],
+        );
+    }
+    assert!(["'NO'", "true", "7", "1.5"].iter().all(|value| check(value).is_ok()));
+}

@@ -35,7 +35,7 @@ fn its_digest_is_the_one_in_the_access_log() {
     let config = "{client_ip: {trusted_hops: 0}, limits: {name: a, rate: 0/s, key: [ip, jwt.sub, header.k, query.q, cookie.c, host]}}";
     let envoy = Setup::example("layered").config(config).start();
     assert_eq!(
-        envoy.statuses([&format!("GET /?q=a%20b | k: v | cookie: c=1 | {}", bearer(serde_json::json!({"sub": 42})))]),
+        envoy.statuses([&format!("GET /?q=a%20b | k: v | cookie: c=1 | {}", bearer(serde_json::json!({"sub": "42"})))]),
         [429]
     );
     let text = Desk::new()

@@ -1,5 +1,3 @@
-use std::collections::BTreeMap;
-
 use dripgate_tests::envoy::Setup;
 use dripgate_tests::upstream::Upstream;
 use dripgate_tests::{eventually, in_repo};
@@ -14,7 +12,7 @@ fn replay(desk: &Desk, arguments: &str) -> Value {
 #[test]
 fn a_replay_of_envoys_own_logs_agrees_with_the_filter() {
     let config = "{client_ip: {trusted_hops: 1}, exempt: {path: /healthz}, limits: [
-        {name: door, key: ip, rate: 30/day},
+        {name: door, key: ip, rate: 20/day},
         {name: search, match: {path: /search/**}, key: [ip, query.q], rate: 3/day, algorithm: sliding_log},
         {name: login, match: {path: /login, method: POST}, key: ip, rate: 2/day, count_status: 401, ban: 1h}]}";
     let istio = r#"[%START_TIME%] "%REQ(:METHOD)% %REQ(:PATH)% %PROTOCOL%" %RESPONSE_CODE% %RESPONSE_FLAGS% %RESPONSE_CODE_DETAILS% %CONNECTION_TERMINATION_DETAILS% "%UPSTREAM_TRANSPORT_FAILURE_REASON%" %BYTES_RECEIVED% %BYTES_SENT% %DURATION% - "%REQ(X-FORWARDED-FOR)%" "%REQ(USER-AGENT)%" "%REQ(X-REQUEST-ID)%" "%REQ(:AUTHORITY)%" "%UPSTREAM_HOST%" %UPSTREAM_CLUSTER_RAW% %UPSTREAM_LOCAL_ADDRESS% %DOWNSTREAM_LOCAL_ADDRESS% %DOWNSTREAM_REMOTE_ADDRESS% %REQUESTED_SERVER_NAME% %ROUTE_NAME%"#;
@@ -37,12 +35,13 @@ fn a_replay_of_envoys_own_logs_agrees_with_the_filter() {
     for _ in 0..600 {
         let request = [
             "GET /",
+            "GET /",
             "GET /healthz",
             "GET /search/x?q=a",
             "GET //SEARCH?q=b",
             "POST /login",
             "POST /login | x-status: 401",
-        ][rng.usize(..6)];
+        ][rng.usize(..7)];
         client.send(&format!(
             "{request} | x-forwarded-for: 192.0.2.1, 203.0.113.{} | user-agent: a \"b\" c",
             rng.u8(..12)
@@ -54,34 +53,46 @@ fn a_replay_of_envoys_own_logs_agrees_with_the_filter() {
         ["default", "istio", "json"].iter().all(|name| desk.read(name).lines().count() == 600)
     });
 
-    let mut refusals = BTreeMap::<String, u64>::new();
-    for why in desk
-        .read("json")
+    let lines = desk.read("json");
+    let whys: Vec<String> = lines
         .lines()
         .filter_map(|line| serde_json::from_str::<Value>(line).unwrap()["why"].as_str().map(String::from))
-    {
-        let words: Vec<&str> = why.split(['=', ' ']).collect();
-        *refusals.entry(format!("{} {}", words[3], words[9])).or_default() += 1;
-    }
-    assert!(["door", "search", "login"].iter().all(|limit| refusals.keys().any(|key| key.starts_with(limit))));
+        .collect();
+    let named = |limit: &str| whys.iter().filter(|why| why.contains(&format!("limit={limit} "))).count() as u64;
+    let limits = ["door", "search", "login"];
+    assert!(limits.iter().all(|limit| named(limit) > 0));
     desk.write("c", config).run("gzip -k json").unwrap();
     for arguments in ["c default --use-remote-address", "c istio", "c json", "c json.gz", "c - < <(tac json | gzip)"] {
         let report = replay(&desk, arguments);
-        let of_client = |client: &Value| {
-            (
-                format!("{} {}", client["limit"].as_str().unwrap(), client["digest"].as_str().unwrap()),
-                client["refused"].as_u64().unwrap(),
-            )
+        assert_eq!((&report["notes"], &report["refused"]), (&json!([]), &json!(whys.len())), "{arguments}");
+        let clients = report["most_refused"].as_array().unwrap();
+        let lists = |why: &String| {
+            clients.iter().any(|client| {
+                why.contains(&format!("limit={} ", client["limit"].as_str().unwrap()))
+                    && why.ends_with(client["digest"].as_str().unwrap())
+            })
         };
-        assert_eq!(
-            report["most_refused"].as_array().unwrap().iter().map(of_client).collect::<BTreeMap<_, _>>(),
-            refusals,
-            "{arguments}"
-        );
-        assert_eq!(
-            (&report["notes"], &report["limits"][0]["allowed"]),
-            (&json!([]), &json!(envoy.stat("dripgate.limit.door.allowed")))
-        );
+        assert!(whys.iter().all(lists), "{arguments}");
+        for (at, limit) in limits.into_iter().enumerate() {
+            let of_clients: u64 = clients
+                .iter()
+                .filter(|client| client["limit"] == limit)
+                .map(|client| client["refused"].as_u64().unwrap())
+                .sum();
+            let over_time: u64 = report["timeline"]["steps"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter_map(|step| step["refused"][limit].as_u64())
+                .sum();
+            let [allowed, refused] =
+                ["allowed", "refused"].map(|metric| envoy.stat(&format!("dripgate.limit.{limit}.{metric}")));
+            assert_eq!(
+                (&report["limits"][at]["allowed"], of_clients, over_time),
+                (&json!(allowed), refused, named(limit)),
+                "{arguments}"
+            );
+        }
     }
 }
 

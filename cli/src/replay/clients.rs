@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 use std::hash::{BuildHasher, Hash};
 
 use dripgate::algorithm::{Algorithm, Counter, MAX_UNITS, Rule, Step};
-use dripgate::config::Policy;
+use dripgate::config::{Limit, Policy};
 use dripgate::request::Key;
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
@@ -62,12 +62,27 @@ impl Client {
         }
     }
 
-    pub fn refuse(&mut self, key: &Key, digest: u128, now_us: u64) {
+    pub fn refuse(&mut self, key: &Key, policy: &Policy, now_us: u64) {
         let label = || key.to_string().chars().take(MAX_LABEL_CHARS).collect();
         let refusals = self.refusals.get_or_insert_with(|| {
-            Box::new(Refusals { label: label(), digest, count: 0, first_us: now_us, last_us: 0 })
+            Box::new(Refusals {
+                label: label(),
+                digest: key.digest(&policy.digest_key),
+                count: 0,
+                first_us: now_us,
+                last_us: 0,
+            })
         });
         (refusals.count, refusals.last_us) = (refusals.count + 1, now_us);
+    }
+}
+
+/// A need is measured with a burst of the count, which must be said where the limit has another.
+fn describe(need: &Rule, limit: &Limit) -> String {
+    match limit.terms.burst {
+        Some(_) if limit.algorithm == Algorithm::LeakyBucket => format!("{need}, queue {}", need.count),
+        Some(_) => format!("{need}, burst {}", need.count),
+        None => need.to_string(),
     }
 }
 
@@ -101,16 +116,11 @@ impl Clients {
     }
 
     /// The clients, those who were refused, and the rates that pass 99% and 99.9% of them.
-    pub fn summary(&self, limit: usize) -> (usize, usize, [Option<String>; 2]) {
-        let (clients, needs) = (&self.by_limit[limit], self.needs(limit));
+    pub fn summary(&self, at: usize, limit: &Limit) -> (usize, usize, [Option<String>; 2]) {
+        let (clients, needs) = (&self.by_limit[at], self.needs(at));
         let rate = |thousandths: usize| {
-            Some(
-                Rule {
-                    count: needs[(needs.len() * thousandths).div_ceil(1_000).checked_sub(1)?],
-                    ..clients.values().next()?.rule
-                }
-                .to_string(),
-            )
+            let count = needs[(needs.len() * thousandths).div_ceil(1_000).checked_sub(1)?];
+            Some(describe(&Rule { count, ..clients.values().next()?.rule }, limit))
         };
         (clients.len(), clients.values().filter(|client| client.refusals.is_some()).count(), [990, 999].map(rate))
     }
@@ -134,7 +144,7 @@ impl Clients {
         let mut refused: Vec<_> =
             of_limits.filter_map(|(limit, client)| Some((limit, client, client.refusals.as_deref()?))).collect();
         refused.sort_unstable_by_key(|(limit, _, refusals)| (Reverse(refusals.count), &limit.name, refusals.digest));
-        let report = |(limit, client, refusals): (&dripgate::config::Limit, &Client, &Refusals)| ClientReport {
+        let report = |(limit, client, refusals): (&Limit, &Client, &Refusals)| ClientReport {
             limit: limit.name.clone(),
             key: refusals.label.clone(),
             digest: format!("{:032x}", refusals.digest),
@@ -142,7 +152,7 @@ impl Clients {
             refused: refusals.count,
             first_refused: time(refusals.first_us),
             last_refused: time(refusals.last_us),
-            needed: client.rule.to_string(),
+            needed: describe(&client.rule, limit),
         };
         refused.into_iter().take(top).map(report).collect()
     }

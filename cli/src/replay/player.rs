@@ -8,7 +8,7 @@ use dripgate::claim::{self, Finding};
 use dripgate::config::{FinalCost, Limit, Policy, UNLIMITED};
 use dripgate::host::{LimitMetric, MemoryHost, Metric};
 use dripgate::limiter::{Action, Limiter, Ruling, StreamId};
-use dripgate::request::{Attribute, Header, IpSource, Reader, Request};
+use dripgate::request::{Attribute, ClientIp, Header, IpSource, Reader, Request};
 use smallvec::SmallVec;
 
 use super::clients::Clients;
@@ -30,10 +30,13 @@ pub struct Player<'f> {
     clients: Clients,
     /// For each limit, the rule from which its clients' needs are measured.
     measures: Vec<Option<Rule>>,
+    /// For each limit, as of its last refusal.
+    refusals: Vec<u64>,
     timeline: Timeline,
     requests: u64,
     out_of_order: u64,
     guessed_addresses: bool,
+    took_peers_for_clients: bool,
     /// What the limits need and no line has had so far.
     unseen: Vec<Need>,
 }
@@ -68,6 +71,7 @@ impl<'f> Player<'f> {
             settles_late: policy.limits.iter().any(Limit::settles_late),
             clients: Clients::new(policy.limits.len()),
             measures: vec![None; policy.limits.len()],
+            refusals: vec![0; policy.limits.len()],
             policy,
             fields,
             use_remote_address,
@@ -78,6 +82,7 @@ impl<'f> Player<'f> {
             requests: 0,
             out_of_order: 0,
             guessed_addresses: false,
+            took_peers_for_clients: false,
         }
     }
 
@@ -120,22 +125,22 @@ impl<'f> Player<'f> {
         self.note_what_is_there(&reader, &record);
 
         let decision = self.limiter.on_request(id, &reader);
-        let refusal = decision
-            .note
-            .filter(|note| note.ruling != Ruling::Delayed)
-            .map(|note| (note.claim.limit, note.claim.digest));
-        self.timeline.add(now_us, refusal.map(|(limit, _)| limit));
+        let refused_by = decision.note.filter(|note| note.ruling != Ruling::Delayed).map(|note| note.claim.limit);
+        self.timeline.add(now_us, refused_by);
         for (at, finding) in claim::findings(&policy, &reader) {
             if let Finding::Applies(applies) = finding {
                 let units = units(&policy.limits[at], applies.cost, fields, &record);
                 let rule = self.measures[at].get_or_insert_with(|| measure(&policy.limits[at], &applies.rule));
+                // Several limits may refuse one request, and only their metrics show which did.
+                let refusals = refused_by.map(|_| refusals(&self.host, at));
+                let refused =
+                    refusals.is_some_and(|refusals| std::mem::replace(&mut self.refusals[at], refusals) < refusals);
                 for key in &applies.keys {
                     let client = self.clients.get(at, key, rule, now_us);
                     client.add(units, now_us, end_us);
-                    let is_refused = |(limit, digest): &(usize, u128)| {
-                        *limit == at && (applies.keys.len() == 1 || *digest == key.digest(&policy.digest_key))
-                    };
-                    refusal.filter(is_refused).into_iter().for_each(|(_, digest)| client.refuse(key, digest, now_us));
+                    if refused {
+                        client.refuse(key, &policy, now_us);
+                    }
                 }
             }
         }
@@ -177,6 +182,8 @@ impl<'f> Player<'f> {
     fn note_what_is_there(&mut self, reader: &Reader, record: &Record) {
         self.guessed_addresses |=
             [fields::SOURCE, fields::PEER, fields::CLIENT].iter().all(|slot| record.get(*slot).is_none());
+        self.took_peers_for_clients |= record.get(fields::PEER).is_some()
+            && record.get(fields::FORWARDED_FOR).or(record.get(fields::CLIENT)).is_none();
         self.unseen.retain(|need| match *need {
             Need::Attribute(id) if self.policy.attributes.list[id] == Attribute::Ip => reader.address().is_none(),
             Need::Attribute(id) => reader.texts(id).next().is_none(),
@@ -189,12 +196,12 @@ impl<'f> Player<'f> {
     pub fn report(self, log: String, unreadable: Unreadable, has_whole_seconds: bool, top: usize) -> Report {
         let limit_report = |(at, limit): (usize, &Limit)| {
             let count = |metric| self.host.metric(Metric::Limit(at, metric));
-            let (clients, refused_clients, [rate_for_99, rate_for_99_9]) = self.clients.summary(at);
+            let (clients, refused_clients, [rate_for_99, rate_for_99_9]) = self.clients.summary(at, limit);
             LimitReport {
                 name: limit.name.clone(),
                 shadow: limit.shadow,
                 allowed: count(LimitMetric::Allowed),
-                refused: count(LimitMetric::Refused) + count(LimitMetric::ShadowRefused),
+                refused: refusals(&self.host, at),
                 delayed: count(LimitMetric::Delayed),
                 missing_key: count(LimitMetric::MissingKey),
                 clients,
@@ -238,6 +245,8 @@ impl<'f> Player<'f> {
         notes.sort();
         notes.dedup();
         let forgotten = self.host.metric(Metric::Forgotten);
+        let has_hops =
+            matches!(self.policy.attributes.client_ip, Some(ClientIp { source: IpSource::TrustedHops(1..), .. }));
         let others = [
             (
                 self.out_of_order > 0,
@@ -252,19 +261,24 @@ impl<'f> Player<'f> {
             ),
             (forgotten > 0, format!("{forgotten} counters were forgotten for want of space. Raise max_keys.")),
             (
-                self.guessed_addresses
-                    && !self.use_remote_address
-                    && matches!(
-                        self.policy.attributes.client_ip.as_ref().map(|client_ip| &client_ip.source),
-                        Some(IpSource::TrustedHops(1..))
-                    ),
+                has_hops && self.guessed_addresses && !self.use_remote_address,
                 "X-Forwarded-For was taken to have no entry that Envoy appended. If it has, add --use-remote-address."
+                    .into(),
+            ),
+            (
+                has_hops && self.took_peers_for_clients,
+                "Lines without X-Forwarded-For were counted by the server's peer, which may be your load balancer."
                     .into(),
             ),
         ];
         notes.extend(others.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note));
         notes
     }
+}
+
+fn refusals(host: &MemoryHost, limit: usize) -> u64 {
+    host.metric(Metric::Limit(limit, LimitMetric::Refused))
+        + host.metric(Metric::Limit(limit, LimitMetric::ShadowRefused))
 }
 
 /// A count of 1 in the limit's own period, or that of its first override to apply if it has none.

@@ -120,3 +120,23 @@ fn numbers_from_attributes_fall_back_to_their_defaults() {
         );
     }
 }
+
+#[test]
+fn a_bucket_does_not_refund_what_it_has_already_refilled() {
+    let mut proxy = Proxy::new(
+        "limits: {name: a, rate: 10/10s, cost: {from: header.c, default: 1}, final_cost: response.header.x-used}",
+    );
+    let (slow, _) = proxy.start("GET / | c: 5");
+    assert_eq!(proxy.at(4.0).passes(20, "GET /"), 9);
+    proxy.respond(slow, 200, &[("x-used", "0")]);
+    assert_eq!(proxy.passes(20, "GET /"), 1);
+}
+
+#[test]
+fn leaving_out_one_part_of_a_key_escapes_no_ban() {
+    let mut proxy = Proxy::new("limits: {name: a, key: [header.u, header.device, path], rate: 1/s, ban: 1h}");
+    assert_eq!(
+        ["GET / | u: a", "GET /"].map(|request| (proxy.passes(1, request), proxy.retry_after(request))),
+        [(1, Some(3_600)), (1, Some(1))]
+    );
+}

@@ -79,6 +79,8 @@ fn of_two_readings_the_higher_cost_stands() {
     let passed =
         ["/dear", "/DEAR/", "/cheap", "/CHEAP/"].map(|path| Proxy::new(config).passes(30, &format!("GET {path}")));
     assert_eq!(passed, [2, 2, 20, 10]);
+    let config = "limits: {name: a, rate: 20/hour, overrides: [{match: {query.m: fast}, cost: 2}, {match: {query.m: full}, cost: 10}]}";
+    assert_eq!(Proxy::new(config).passes(30, "GET /?m=fast&m=full"), 2);
 }
 
 #[test]
@@ -93,6 +95,16 @@ fn each_kind_of_key_sees_through_spelling() {
         ("path", ["GET /a/b", "GET //A/./b/?x", "GET /a"]),
         ("path.2", ["GET /a/b", "GET /x/y/../%42/z", "GET /b/a"]),
         ("host", ["GET / | :authority: a.com", "GET / | :authority: A.com.:443", "GET / | :authority: [::1]:80"]),
+        ("path.2", ["GET /t/a/x", "GET /t/a/x%2f..%2f..%2fnew", "GET /t/b"]),
+        ("host", ["GET / | :authority: a.com", "GET / | :authority: a.com:80]", "GET / | :authority: b.com"]),
+        (
+            "header.authorization",
+            [
+                "GET / | authorization: Bearer a",
+                "GET / | authorization: Bearer a,new",
+                "GET / | authorization: Digest a,b",
+            ],
+        ),
         ("method", ["GET /", "get /", "PUT /"]),
     ];
     for (key, requests) in cases {

@@ -52,7 +52,7 @@ const STORM_TRAFFIC: [(&str, u64, u32); 9] = [
 ];
 const CALM_TRAFFIC: [(&str, u64, u32); 2] = [("calm-leased", 900, 1), ("calm-late", 400, 20)];
 
-pub const STORM: Weather = Weather { lost_calls: 10, lost_replies: 10, slow: 20, doubled: 0 };
+pub const STORM: Weather = Weather { lost_calls: 10, lost_replies: 10, slow: 20, distance_us: 0, doubled: 0 };
 
 /// Requests come in short runs to one worker, as they do over kept connections.
 fn add_traffic(
@@ -114,6 +114,15 @@ pub fn run(seed: u64, proxies: usize, storm: Weather) -> Result<Vec<Exchange>, S
     world.run_until(calm_us + CALM_US + REST_US);
     checks::all(&world).map_err(|broken| format!("seed {seed}, {proxies} proxies: {broken}"))?;
     Ok(world.exchanges)
+}
+
+/// How many of a busy key's requests a distant but healthy store counts, and how many there were.
+pub fn counted_at_distance(distance_us: u64) -> (u64, u64) {
+    let mut world = World::new(1, 1, CONFIG);
+    world.at(START_US, Event::Weather(Weather { distance_us, ..Weather::default() }));
+    add_traffic(&mut world, ("tally", 500, 1), START_US + SECOND_US, SECOND_US);
+    world.run_until(START_US + REST_US);
+    (world.store.spent("tally", world.now_us), world.exchanges.len() as u64)
 }
 
 /// The commands a second that reach Redis from a healthy fleet under one generous limit, once it has settled.

@@ -26,6 +26,8 @@ pub struct Weather {
     pub lost_replies: u32,
     /// Up to three timeouts late, each way.
     pub slow: u32,
+    /// Not a share: what every call takes more, each way.
+    pub distance_us: u64,
     /// Carried out twice, which no real network does: it shows that the checks can fail.
     pub doubled: u32,
 }
@@ -329,6 +331,10 @@ impl World {
     }
 
     fn latency_us(&mut self) -> u64 {
-        if self.happens(self.weather.slow) { self.rng.u64(..3 * TIMEOUT_US) } else { self.rng.u64(200..800) }
+        if self.happens(self.weather.slow) {
+            self.rng.u64(..3 * TIMEOUT_US)
+        } else {
+            self.weather.distance_us + self.rng.u64(200..800)
+        }
     }
 }
