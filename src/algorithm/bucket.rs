@@ -2,6 +2,7 @@
 
 use super::meter::Capacity;
 use super::saved::positive;
+use super::wide::{divide, divide_up, multiply};
 use super::{Load, Rule, Save};
 
 /// The state is the moment at which the bucket is full again, so it needs no write as time passes
@@ -33,19 +34,18 @@ impl Bucket {
     /// What is spent, in `period_us`ths of a unit.
     fn level(&self, now_us: u64) -> u128 {
         match self.full_at_us.checked_sub(now_us) {
-            Some(left_us) => u128::from(left_us) * u128::from(self.count) + u128::from(self.rest),
+            Some(left_us) => multiply(left_us, self.count) + u128::from(self.rest),
             None => 0,
         }
     }
 
     fn set_level(&mut self, level: u128, now_us: u64) {
-        let left_us = level / u128::from(self.count);
-        self.full_at_us = now_us + left_us as u64;
-        self.rest = (level - left_us * u128::from(self.count)) as u64;
+        let (left_us, rest) = divide(level, self.count);
+        (self.full_at_us, self.rest) = (now_us + left_us, rest);
     }
 
     fn level_of(&self, units: u64) -> u128 {
-        u128::from(units) * u128::from(self.period_us)
+        multiply(units, self.period_us)
     }
 
     pub fn advance(&mut self, rule: &Rule, now_us: u64) {
@@ -64,7 +64,7 @@ impl Bucket {
     }
 
     pub fn spent(&self, now_us: u64) -> u64 {
-        self.level(now_us).div_ceil(self.period_us.into()).min(u128::from(u64::MAX / 4)) as u64
+        divide_up(self.level(now_us), self.period_us)
     }
 
     pub fn add(&mut self, units: u64, now_us: u64) {
@@ -79,11 +79,11 @@ impl Bucket {
 
     /// Whole units that refill in this long.
     pub fn refill(&self, duration_us: u64) -> u64 {
-        u64::try_from(u128::from(duration_us) * u128::from(self.count) / u128::from(self.period_us)).unwrap_or(u64::MAX)
+        divide(multiply(duration_us, self.count), self.period_us).0
     }
 
     pub fn wait_us(&self, spent: u64, now_us: u64) -> u64 {
-        self.level(now_us).saturating_sub(self.level_of(spent)).div_ceil(self.count.into()) as u64
+        divide_up(self.level(now_us).saturating_sub(self.level_of(spent)), self.count)
     }
 
     pub fn expiry_us(&self) -> u64 {

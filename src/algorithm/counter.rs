@@ -1,6 +1,7 @@
 //! One client's state under one limit, and the steps that change it.
 
 use super::meter::Meter;
+use super::wide::{divide, multiply};
 use super::{Load, MILLISECOND_US, Rule, Save, Step};
 
 /// A bucket takes back all of a lease that returns within this time. Later, what has refilled
@@ -167,8 +168,7 @@ impl Counter {
         if self.ban_left_us(now_us) > 0 {
             return u64::MAX;
         }
-        ((u128::from(self.meter.spent(now_us)) << 32) / u128::from(self.meter.capacity())).min(u128::from(u64::MAX - 1))
-            as u64
+        divide(multiply(self.meter.spent(now_us), 1 << 32), self.meter.capacity()).0
     }
 
     /// From this time on it equals a fresh counter.

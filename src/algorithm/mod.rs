@@ -11,6 +11,7 @@ mod rule;
 mod saved;
 mod set;
 mod step;
+mod wide;
 mod window;
 
 pub use counter::{Counter, Standing, Verdict};

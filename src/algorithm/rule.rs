@@ -4,6 +4,7 @@ use std::fmt;
 
 use jiff::{Timestamp, ToSpan, civil::Date, tz::Offset};
 
+use super::wide::{divide, divide_up, multiply};
 use super::{DAY_US, MILLISECOND_US, SECOND_US};
 
 /// No counter takes longer than this to become whole, which keeps its times exact in a Lua double.
@@ -126,13 +127,12 @@ impl Rule {
 
     /// The most that a counter can hold, debt included.
     pub fn ceiling(&self) -> u64 {
-        (u128::from(HORIZON_US) * u128::from(self.count) / u128::from(self.period.us())).min(MAX_SPENT.into()) as u64
+        divide(multiply(HORIZON_US, self.count), self.period.us()).0.min(MAX_SPENT)
     }
 
     /// The units that the rate gives in this long, rounded up.
     pub fn refill(&self, duration_us: u64) -> u64 {
-        u64::try_from((u128::from(duration_us) * u128::from(self.count)).div_ceil(self.period.us().into()))
-            .unwrap_or(u64::MAX)
+        divide_up(multiply(duration_us, self.count), self.period.us())
     }
 
     /// The most that a counter may hold after it admits a request of this cost.

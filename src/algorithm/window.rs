@@ -2,6 +2,7 @@
 
 use super::meter::Capacity;
 use super::saved::positive;
+use super::wide::{divide, divide_up, multiply};
 use super::{Load, Rule, Save};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,7 +56,7 @@ impl Window {
         let windows = now_us.checked_sub(self.end_us).map_or(0, |past_us| past_us / self.length_us + 1);
         let (current, previous) = self.after(windows);
         let in_view_us = (self.end_us + windows * self.length_us - now_us).min(self.length_us);
-        current + (u128::from(previous) * u128::from(in_view_us)).div_ceil(self.length_us.into()) as u64
+        current + divide_up(multiply(previous, in_view_us), self.length_us)
     }
 
     pub fn add(&mut self, units: u64) {
@@ -87,8 +88,7 @@ impl Window {
         let (current, previous) = self.after(windows);
         let spare = spent - current;
         let at_us = if previous > spare {
-            end_of(windows)
-                .saturating_sub((u128::from(spare) * u128::from(self.length_us) / u128::from(previous)) as u64)
+            end_of(windows).saturating_sub(divide(multiply(spare, self.length_us), previous).0)
         } else {
             windows.checked_sub(1).map_or(now_us, end_of)
         };

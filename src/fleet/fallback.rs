@@ -14,7 +14,7 @@ pub fn copy(claim: &Claim, mut counter: Counter, store_us: u64, table: &Table, n
         counter.shift(now.monotonic_us.cast_signed() - store_us.cast_signed());
     }
     // If another worker wrote first, its copy is as good.
-    let _ = table.commit(table.open(claim.counter, &claim.rule), &counter, now);
+    let _ = table.commit(&mut table.open(claim.counter, &claim.rule), &counter, now);
 }
 
 /// How many units the copy counts for each one admitted here: as if every proxy did the same.

@@ -18,7 +18,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use crate::algorithm::MILLISECOND_US;
-use crate::claim::{Claim, Outcome, Receipt, Settlement, Source};
+use crate::claim::{Claim, Outcome, Receipt, Settlement};
 use crate::config::Policy;
 use crate::host::Metric;
 use crate::redis::{self, Answer, Commands, Failure, MAX_COMMANDS, Scripts};
@@ -149,9 +149,6 @@ impl Fleet {
     }
 
     pub fn settle(&mut self, claim: &Claim, receipt: Receipt, settlement: Settlement, table: &Table) {
-        if receipt.source == Source::Fleet && settlement.steps(claim, &receipt, 1).next().is_none() {
-            return;
-        }
         let now = table.now();
         let line = self.lines.entry(claim.counter).or_insert_with(|| Line::new(claim));
         line.settle(claim, &receipt, settlement, &self.common, table, now);

@@ -20,7 +20,6 @@ impl Limiter {
                 let claim = Claim { limit: at, digest, counter: self.table.id(limit.identity, digest), rule, cost };
                 let stage = Stage { queued: rule.queue > 0, fleet: limit.is_fleet() };
                 let source = if stage.fleet { Source::Fleet } else { Source::Local };
-                charges.reserve_exact(usize::from(charges.is_empty()));
                 charges.push(Charge {
                     claim,
                     shadow: limit.shadow,
@@ -108,7 +107,7 @@ impl Limiter {
         let shadow = stream.phase == Phase::Shadowing;
         let is_next = |charge: &Charge| charge.shadow == shadow && charge.stage == stage && charge.is_open();
         let Some(fleet) = self.fleet.as_mut().filter(|_| stage.fleet) else {
-            self.now = self.local.charge(stream.charges.iter_mut().filter(|charge| is_next(charge)), &self.table);
+            self.now = self.local.charge(&mut stream.charges, is_next, &self.table);
             return;
         };
         self.now = self.table.now();

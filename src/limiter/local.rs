@@ -1,62 +1,75 @@
 //! Charges that this proxy decides alone, in its table.
 
 use foldhash::HashMap;
-use smallvec::SmallVec;
 
 use super::stream::Charge;
 use crate::algorithm::{Algorithm, Counter, Rule, SLOT_RENEWAL_US, Step, Verdict};
 use crate::claim::{Claim, Outcome, Receipt, Settlement, Source};
-use crate::table::{CounterId, Now, Table};
+use crate::table::{CounterId, Now, Opened, Table};
 
 pub struct Local {
     holder: u64,
     /// The slots that this worker holds, by counter.
     slots: HashMap<CounterId, (Rule, u64)>,
     renew_at_us: u64,
+    checks: Vec<Check>,
+}
+
+/// A charge between the reading of its page and the writing.
+struct Check {
+    at: usize,
+    page: Opened,
+    result: Option<(Counter, Verdict)>,
 }
 
 impl Local {
     pub fn new(holder: u64) -> Self {
-        Self { holder, slots: HashMap::default(), renew_at_us: 0 }
+        Self { holder, slots: HashMap::default(), renew_at_us: 0, checks: Vec::new() }
     }
 
     /// Checks all, then charges all. Only a race with another worker can leave some paid and one
     /// refused. Returns the time that it read.
-    pub fn charge<'a>(&mut self, charges: impl Iterator<Item = &'a mut Charge>, table: &Table) -> Now {
-        let pages: SmallVec<[_; 3]> =
-            charges.map(|charge| (table.open(charge.claim.counter, &charge.claim.rule), charge)).collect();
-        let now = table.now();
-        let mut checked = SmallVec::<[_; 3]>::new();
-        for (page, charge) in pages {
-            let mut counter = page.counter(&charge.claim.rule, now);
-            checked.push((
-                self.take(&charge.claim, &mut counter, now.for_rule(&charge.claim.rule)),
-                counter,
-                page,
-                charge,
-            ));
+    pub fn charge(&mut self, charges: &mut [Charge], is_next: impl Fn(&Charge) -> bool, table: &Table) -> Now {
+        let open = |charge: &Charge| table.open(charge.claim.counter, &charge.claim.rule);
+        // Kept between requests, and changed in place: in wasm each large move is a call out to memmove.
+        let mut checks = std::mem::take(&mut self.checks);
+        checks.extend(charges.iter().enumerate().filter(|(_, charge)| is_next(charge)).map(|(at, charge)| Check {
+            at,
+            page: open(charge),
+            result: None,
+        }));
+        let (now, mut refused) = (table.now(), false);
+        for Check { at, page, result } in &mut checks {
+            let claim = &charges[*at].claim;
+            let mut counter = page.counter(&claim.rule, now);
+            let verdict = self.take(claim, &mut counter, now.for_rule(&claim.rule));
+            refused |= !verdict.is_admitted();
+            *result = Some((counter, verdict));
         }
-        let mut refused = checked.iter().any(|(verdict, ..)| !verdict.is_admitted());
-        for (mut verdict, counter, page, charge) in checked {
-            let claim = charge.claim;
+        for Check { at, page, result } in &mut checks {
+            let (charge, Some((counter, verdict))) = (&mut charges[*at], result) else {
+                continue;
+            };
+            let (claim, mut verdict) = (&charge.claim, *verdict);
             if let (Verdict::Admitted { mut standing, .. }, true) = (verdict, refused) {
                 standing.remaining += claim.cost;
                 charge.pass_over(standing, now);
                 continue;
             }
             // A refusal is stored too: it may have begun a ban, or brought in new numbers.
-            if !table.commit(page, &counter, now) {
-                verdict =
-                    table.update(claim.counter, &claim.rule, |counter, now_us| self.take(&claim, counter, now_us));
+            if !table.commit(page, counter, now) {
+                verdict = table.update(claim.counter, &claim.rule, |counter, now_us| self.take(claim, counter, now_us));
                 refused |= !verdict.is_admitted();
             }
             // After a race the turn counts from a later reading, and must not come early.
             let decided = if claim.rule.queue > 0 { table.now() } else { now };
-            charge.decide(Outcome::Counted(verdict, Source::Local), decided);
             if verdict.is_admitted() && claim.rule.algorithm == Algorithm::Concurrency {
                 self.slots.entry(claim.counter).or_insert((claim.rule, 0)).1 += claim.cost;
             }
+            charge.decide(Outcome::Counted(verdict, Source::Local), decided);
         }
+        checks.clear();
+        self.checks = checks;
         now
     }
 

@@ -20,6 +20,10 @@ impl Limiter {
     }
 
     pub(super) fn settle(&mut self, claim: &Claim, receipt: Receipt, mut settlement: Settlement) {
+        let owes_store = matches!(receipt.source, Source::Fallback { .. });
+        if settlement.units == claim.cost && !settlement.strike && !owes_store {
+            return;
+        }
         // What a bucket has refilled since may have gone to others, and must not be granted twice.
         if claim.rule.algorithm.is_bucket() && settlement.units < claim.cost {
             self.now = self.table.now();

@@ -9,7 +9,7 @@ use smallvec::{SmallVec, smallvec};
 use super::Header;
 
 /// The pairs in these bytes, or `None` if they are anything else.
-pub fn pairs(bytes: &[u8]) -> Option<SmallVec<[Header<'_>; 24]>> {
+pub fn pairs(bytes: &[u8]) -> Option<Vec<Header<'_>>> {
     let (count, rest) = bytes.split_first_chunk()?;
     let (lengths, mut rest) = rest.split_at_checked((u32::from_le_bytes(*count) as usize).checked_mul(8)?)?;
     let mut next = |length: [u8; 4]| {
@@ -17,7 +17,7 @@ pub fn pairs(bytes: &[u8]) -> Option<SmallVec<[Header<'_>; 24]>> {
         rest = after.strip_prefix(b"\0")?;
         Some(text)
     };
-    let mut pairs = SmallVec::new();
+    let mut pairs = Vec::with_capacity(lengths.len() / 8);
     for [key, value] in lengths.as_chunks().0.as_chunks().0 {
         pairs.push((next(*key)?, next(*value)?));
     }

@@ -7,11 +7,10 @@ mod page;
 mod proxy;
 mod varint;
 
-use std::hash::Hasher;
 use std::rc::Rc;
 
 use siphasher::sip::SipHasher13;
-use siphasher::sip128::{self, Hasher128};
+use siphasher::sip128;
 
 use crate::algorithm::{Counter, Rule, Step};
 use crate::host::{Host, Metric};
@@ -157,10 +156,11 @@ impl Table {
     }
 
     pub fn id(&self, limit_identity: u64, key_digest: u128) -> CounterId {
-        let mut hasher = sip128::SipHasher13::new_with_keys(self.proxy.secret[0], self.proxy.secret[1]);
-        hasher.write(&limit_identity.to_le_bytes());
-        hasher.write(&key_digest.to_le_bytes());
-        let (place, fingerprint) = hasher.finish128().as_u64();
+        let mut bytes = [0; 24];
+        bytes[..8].copy_from_slice(&limit_identity.to_le_bytes());
+        bytes[8..].copy_from_slice(&key_digest.to_le_bytes());
+        let [low, high] = self.proxy.secret;
+        let (place, fingerprint) = sip128::SipHasher13::new_with_keys(low, high).hash(&bytes).as_u64();
         CounterId { place, fingerprint }
     }
 
@@ -174,7 +174,7 @@ impl Table {
 
     /// Stores the counter, unless its page has changed since it was opened.
     #[must_use]
-    pub fn commit(&self, mut opened: Opened, counter: &Counter, now: Now) -> bool {
+    pub fn commit(&self, opened: &mut Opened, counter: &Counter, now: Now) -> bool {
         let Some(forgotten) = opened.page.put(counter, opened.bounds, now) else {
             return true;
         };
@@ -189,11 +189,11 @@ impl Table {
     /// if another worker wrote first; each repeat means that somebody made progress.
     pub fn update<T>(&self, id: CounterId, rule: &Rule, mut change: impl FnMut(&mut Counter, u64) -> T) -> T {
         loop {
-            let opened = self.open(id, rule);
+            let mut opened = self.open(id, rule);
             let now = self.now();
             let mut counter = opened.counter(rule, now);
             let result = change(&mut counter, now.for_rule(rule));
-            if self.commit(opened, &counter, now) {
+            if self.commit(&mut opened, &counter, now) {
                 return result;
             }
         }

@@ -8,6 +8,7 @@ use crate::algorithm::{Load, MILLISECOND_US, SECOND_US, Save};
 /// No counter holds a larger number, so arithmetic on what is read cannot overflow.
 const MAX_NUMBER: u64 = 1 << 53;
 
+#[inline(always)]
 pub fn write(bytes: &mut Vec<u8>, mut number: u64) {
     while number >= 0x80 {
         bytes.push(number as u8 | 0x80);
@@ -17,7 +18,18 @@ pub fn write(bytes: &mut Vec<u8>, mut number: u64) {
 }
 
 /// Past the end every number is zero, so a writer may leave trailing zeros off.
+#[inline(always)]
 pub fn read(bytes: &mut &[u8]) -> Option<u64> {
+    match bytes.split_first() {
+        Some((byte @ ..0x80, rest)) => {
+            *bytes = rest;
+            Some((*byte).into())
+        }
+        _ => read_long(bytes),
+    }
+}
+
+fn read_long(bytes: &mut &[u8]) -> Option<u64> {
     let mut number = 0;
     for shift in (0..64).step_by(7) {
         let byte = bytes.split_off_first().copied().unwrap_or(0);
