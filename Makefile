@@ -67,7 +67,7 @@ lint: module
 
 # ONLY='local fleet' picks parts. LIMITADOR=PATH adds the peer.
 bench: build envoy
-	@tools/need redis-server nginx time
+	@tools/need redis-server nginx time valgrind
 	cargo rustc --package dripgate-empty $(WASM)
 	cp $(TARGET)/wasm32-wasip1/wasm/dripgate_empty.wasm dist/empty.wasm
 	@$(BENCH) $(ONLY)

@@ -101,15 +101,8 @@ fn any_step(rng: &mut Rng, rule: &Rule, mark: u64) -> Step {
 #[test]
 fn every_store_carries_out_every_step_alike() {
     let mut stores = Stores::new();
-    let algorithms = [
-        Algorithm::TokenBucket,
-        Algorithm::FixedWindow,
-        Algorithm::SlidingCounter,
-        Algorithm::SlidingLog,
-        Algorithm::Concurrency,
-    ];
     for seed in 0..300 {
-        let (mut rng, algorithm, key) = (Rng::with_seed(seed), algorithms[seed as usize % 5], seed.to_string());
+        let (mut rng, algorithm, key) = (Rng::with_seed(seed), store::KINDS[seed as usize % 5], seed.to_string());
         let (host, period) = (Rc::new(MemoryHost::new(seed)), any_period(&mut rng, algorithm));
         let (table, mut rule, mut marks) =
             (Table::new(host.clone(), "", 10), any_rule(&mut rng, algorithm, period), vec![0]);

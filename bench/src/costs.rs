@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use dripgate_tests::envoy::Setup;
 use dripgate_tests::redis::Redis;
+use dripgate_tests::upstream::Upstream;
 use dripgate_tests::{in_repo, sleep_ms};
 
 use crate::contenders::{AMPLE, Nginx, dripgate, empty_filter, native, no_filter};
@@ -83,4 +84,23 @@ pub fn per_request() {
         let [entries, allocations, calls] = [0, 1, 2].map(|at| after[at] - before[at]);
         println!("| {label} | {:.1} | {allocations:.1} | {calls:.1} |", entries - allocations);
     }
+}
+
+/// Each turn is 7 ms after the one before, counted from the sending of the first request.
+pub fn queue_lateness() {
+    let upstream = Upstream::start();
+    let envoy = Setup::local("limits: {name: a, algorithm: leaky_bucket, rate: 1/7ms, queue: 1000}")
+        .upstream(&upstream)
+        .start();
+    let mut connections: Vec<_> = (0..500).map(|_| envoy.connect()).collect();
+    sleep_ms(200);
+    let start = Instant::now();
+    connections.iter_mut().for_each(|connection| connection.write("GET / | x-id: 1", b"").unwrap());
+    upstream.await_arrivals(connections.len());
+    let late_ms = |(turn, at): (usize, Instant)| (at - start).as_secs_f64() * 1e3 - 7.0 * turn as f64;
+    let mut lateness: Vec<f64> =
+        upstream.arrivals().iter().map(|arrival| arrival.at).enumerate().map(late_ms).collect();
+    lateness.sort_by(f64::total_cmp);
+    print_heading("How long after its turn a held request reaches the upstream, in ms", &["Least", "Median", "p99"]);
+    println!("| {:.1} | {:.1} | {:.1} |", lateness[0], lateness[250], lateness[495]);
 }

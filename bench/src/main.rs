@@ -10,13 +10,16 @@ mod load;
 mod local;
 mod plot;
 mod soak;
+mod work;
 
 use std::process::ExitCode;
 
-const MEASUREMENTS: [(&str, fn()); 9] = [
+const MEASUREMENTS: [(&str, fn()); 11] = [
     ("local", local::throughput),
     ("memory", costs::memory),
     ("calls", costs::per_request),
+    ("work", work::per_request),
+    ("queue", costs::queue_lateness),
     ("features", features::local),
     ("scale", features::scale),
     ("fleet", fleet::against_the_peer),
@@ -25,7 +28,8 @@ const MEASUREMENTS: [(&str, fn()); 9] = [
     ("cli", cli::commands),
 ];
 /// These run only when named.
-const OTHERS: [(&str, fn()); 3] = [("modules", local::modules), ("soak", soak::run), ("plot", plot::draw)];
+const OTHERS: [(&str, fn()); 4] =
+    [("work-loop", work::run_loop), ("modules", local::modules), ("soak", soak::run), ("plot", plot::draw)];
 
 fn main() -> ExitCode {
     let (names, parts) = (std::env::args().skip(1).collect::<Vec<_>>(), [&MEASUREMENTS[..], &OTHERS].concat());

@@ -35,10 +35,14 @@ end
 -- A meter is the list of its stored numbers. Each kind has these functions.
 ---@type fun(): number[]
 local new
----@type fun(m: number[]), fun(m: number[]): number, fun(m: number[]): number
-local advance, spent, expiry
----@type fun(m: number[], units: number), fun(m: number[], units: number, mark: number)
-local add, refund
+---@type fun(m: number[])
+local advance
+---@type (fun(m: number[]): number), (fun(m: number[]): number)
+local spent, expiry
+---@type fun(m: number[], units: number)
+local add
+---@type fun(m: number[], units: number, mark: number)
+local refund
 ---@type fun(m: number[], owner: number, total: number?, more: number)
 local hold
 

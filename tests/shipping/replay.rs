@@ -151,6 +151,10 @@ fn it_names_what_the_log_lacks_and_locates_what_it_cannot_read() {
     );
     let mapped = desk.run("dripgate replay c log --field jwt.sub=remote_user").unwrap();
     assert!(mapped.contains("alice") && !mapped.contains("lacks"));
+    assert_has(
+        &desk.write("cr", line.repeat(2).replace('\n', "\r")).run("dripgate replay c cr").unwrap_err(),
+        &["CR alone"],
+    );
     assert_has(&desk.run("dripgate replay c c").unwrap_err(), &["found no request"]);
     assert_has(&desk.run("dripgate replay c log --html log").unwrap_err(), &["would overwrite"]);
 }

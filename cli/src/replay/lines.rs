@@ -39,6 +39,9 @@ pub fn for_each(path: &Path, mut take: impl FnMut(u64, Result<&[u8], &'static st
             }
             _ => match line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii() {
                 [] => {}
+                trimmed if memchr::memchr(b'\r', trimmed).is_some() => {
+                    take(number, Err("lines that end in CR alone; save the log with LF"))
+                }
                 trimmed => take(number, Ok(trimmed)),
             },
         }

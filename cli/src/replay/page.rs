@@ -13,7 +13,7 @@ th, td { padding: .3rem .6rem; border-bottom: 1px solid #8884; text-align: right
 th:first-child, td:first-child { text-align: left; white-space: normal; overflow-wrap: anywhere; min-width: 10rem }
 .note { padding: .5rem .8rem; border-left: 4px solid #e69f00; background: #e69f0022 }
 .pair { display: grid; grid-template-columns: repeat(auto-fill, minmax(22rem, 1fr)); gap: 1.5rem }
-svg { width: 100% } svg text { font-size: 12px; fill: currentColor } svg line { stroke: #8886 }
+svg { width: 100%; overflow: visible } svg text { font-size: 12px; fill: currentColor } svg line { stroke: #8886 }
 ";
 const PASSED: &str = "#9ab";
 /// Told apart with any kind of colour blindness.
@@ -109,7 +109,7 @@ pub fn render(report: &Report) -> String {
                     @for row in &rows { tr { @for cell in row { td { (cell) } } } }
                 } }
             }
-            h2 { "Clients, by the count that they needed" }
+            h2 { "Clients, by the count that they needed (log scale)" }
             .pair {
                 @for limit in refusing.iter().filter(|limit| limit.clients > 0).take(MAX_PLOTS) {
                     div {

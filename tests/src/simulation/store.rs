@@ -5,6 +5,15 @@ use std::collections::BTreeMap;
 use dripgate::algorithm::{Algorithm, Counter, Period, Rule, Step};
 use dripgate::redis::{decode_counter, encode_counter};
 
+/// One algorithm for each kind of counter.
+pub const KINDS: [Algorithm; 5] = [
+    Algorithm::TokenBucket,
+    Algorithm::FixedWindow,
+    Algorithm::SlidingCounter,
+    Algorithm::SlidingLog,
+    Algorithm::Concurrency,
+];
+
 /// Splits a call's body into commands, and each into its arguments.
 pub fn commands(mut body: &[u8]) -> Vec<Vec<&[u8]>> {
     fn length(body: &mut &[u8]) -> usize {
@@ -37,14 +46,7 @@ impl CounterCommand {
         };
         let numbers: Vec<u64> = numbers.as_chunks().0.iter().map(|bytes| f64::from_le_bytes(*bytes) as u64).collect();
         let (&[deadline_us, kind, holder], rows) = numbers.split_first_chunk()?;
-        let algorithms = [
-            Algorithm::TokenBucket,
-            Algorithm::FixedWindow,
-            Algorithm::SlidingCounter,
-            Algorithm::SlidingLog,
-            Algorithm::Concurrency,
-        ];
-        let algorithm = algorithms.into_iter().find(|algorithm| algorithm.kind() == kind)?;
+        let algorithm = KINDS.into_iter().find(|algorithm| algorithm.kind() == kind)?;
         let steps =
             rows.as_chunks().0.iter().map(|&[code, units, extra, count, period_us, capacity, _, ban_us, _, _]| {
                 let (period, queue) =
