@@ -46,9 +46,7 @@ impl Filter {
             let _ = hostcalls::set_property(vec!["dripgate"], Some(reply::filter_state(&self.policy, note).as_bytes()));
         }
         if let Action::Refuse(refusal) = &decision.action {
-            let reply = reply::refusal(&self.policy, refusal);
-            let headers = reply.headers.iter().map(|(name, value)| (*name, &**value)).collect();
-            let _ = hostcalls::send_http_response(reply.status.into(), headers, Some(reply.body.as_bytes()));
+            host::send_reply(&reply::refusal(&self.policy, refusal));
         }
     }
 

@@ -8,10 +8,22 @@ use proxy_wasm::types::{MapType, MetricType};
 
 use crate::config::Policy;
 use crate::host::{Host, LimitMetric, Metric, MetricKind, Shared};
+use crate::reply::Reply;
+use crate::request::property::encode_pairs;
 
 #[link(wasm_import_module = "env")]
 unsafe extern "C" {
     fn proxy_get_header_map_pairs(map: MapType, data: *mut *mut u8, size: *mut usize) -> u32;
+    fn proxy_send_local_response(
+        status: u32,
+        details: *const u8,
+        details_size: usize,
+        body: *const u8,
+        body_size: usize,
+        headers: *const u8,
+        headers_size: usize,
+        grpc_status: i32,
+    ) -> u32;
 }
 
 /// A whole header map in Envoy's encoding. The SDK would copy each name and value out of it.
@@ -23,6 +35,27 @@ pub fn header_map(map: MapType) -> Vec<u8> {
             0 if !data.is_null() => Vec::from_raw_parts(data, size, size),
             _ => Vec::new(),
         }
+    }
+}
+
+/// Answers the stream that is in effect. The SDK would leave `%RESPONSE_CODE_DETAILS%` empty, which
+/// shifts the fields of Istio's access log.
+pub fn send_reply(Reply { status, headers, body }: &Reply) {
+    const DETAILS: &str = "dripgate_refused";
+    let headers =
+        encode_pairs(&headers.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())).collect::<Vec<_>>());
+    // SAFETY: Envoy only reads these, and each pointer is given with its own length.
+    unsafe {
+        proxy_send_local_response(
+            (*status).into(),
+            DETAILS.as_ptr(),
+            DETAILS.len(),
+            body.as_ptr(),
+            body.len(),
+            headers.as_ptr(),
+            headers.len(),
+            -1,
+        );
     }
 }
 

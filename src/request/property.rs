@@ -70,10 +70,14 @@ fn encode(value: &Value) -> Option<Vec<u8>> {
     Some(encode_pairs(&owned.iter().map(|(key, value)| (&key[..], &value[..])).collect::<Vec<_>>()))
 }
 
-fn encode_pairs(pairs: &[Header]) -> Vec<u8> {
+pub fn encode_pairs(pairs: &[Header]) -> Vec<u8> {
     let halves = || pairs.iter().flat_map(|(key, value)| [*key, *value]);
-    let mut bytes = Vec::from((pairs.len() as u32).to_le_bytes());
-    bytes.extend(halves().flat_map(|half| (half.len() as u32).to_le_bytes()));
-    bytes.extend(halves().flat_map(|half| half.iter().chain(&[0])));
+    let mut bytes = Vec::with_capacity(4 + halves().map(|half| half.len() + 5).sum::<usize>());
+    bytes.extend((pairs.len() as u32).to_le_bytes());
+    halves().for_each(|half| bytes.extend((half.len() as u32).to_le_bytes()));
+    for half in halves() {
+        bytes.extend_from_slice(half);
+        bytes.push(0);
+    }
     bytes
 }

@@ -53,6 +53,9 @@ fn a_replay_of_envoys_own_logs_agrees_with_the_filter() {
         ["default", "istio", "json"].iter().all(|name| desk.read(name).lines().count() == 600)
     });
 
+    assert_has(&desk.read("istio"), &[" 429 - dripgate_refused "]);
+    // Other wasm filters leave the details empty.
+    desk.write("istio", desk.read("istio").replace("dripgate_refused", ""));
     let lines = desk.read("json");
     let whys: Vec<String> = lines
         .lines()

@@ -130,7 +130,8 @@ impl<'a> Iterator for Tokens<'a> {
     type Item = (u8, &'a [u8]);
 
     fn next(&mut self) -> Option<Self::Item> {
-        let text = self.rest.trim_ascii_start();
+        // One space parts two fields, since a field may be empty.
+        let text = self.rest.strip_prefix(b" ").unwrap_or(self.rest);
         let (&opener, inner) = text.split_first()?;
         let token = match opener {
             b'[' => memchr::memchr(b']', inner)
