@@ -63,15 +63,21 @@ impl Worker {
     }
 }
 
-/// One limit of each kind of counter, with all that settles late.
-pub fn every_algorithm(more: &str) -> Rc<Policy> {
+/// One fleet limit of each kind of counter, with all that settles late.
+pub fn every_algorithm() -> Rc<Policy> {
+    thread_local!(static POLICY: Rc<Policy> = compile_every_algorithm());
+    POLICY.with(Rc::clone)
+}
+
+fn compile_every_algorithm() -> Rc<Policy> {
+    let store = r#""namespace": "n", "store": {"cluster": "c"}, "on_store_failure": "share","#;
     let late = r#""key": "path", "ban": "1m", "count_status": 200, "final_cost": "property.cost""#;
     let rates = ["token_bucket", "fixed_window", "sliding_counter", "sliding_log"]
         .map(|name| format!(r#"{{"name": "{name}", "algorithm": "{name}", "rate": "3/m", {late}}}"#));
     let others = r#"{"name": "slots", "algorithm": "concurrency", "max": 2}, {"name": "month", "algorithm": "fixed_window", "rate": "900/month"}"#;
     policy(
         format!(
-            r#"{{{more} "max_keys": 1, "quota_headers": ["github", "ietf"], "limits": [{}, {others}]}}"#,
+            r#"{{{store} "max_keys": 1, "quota_headers": ["github", "ietf"], "limits": [{}, {others}]}}"#,
             rates.join(",")
         )
         .as_bytes(),

@@ -5,10 +5,8 @@ use dripgate::host::MemoryHost;
 use dripgate::limiter::Limiter;
 use dripgate_fuzz::{Worker, every_algorithm};
 
-const STORE: &str = r#""namespace": "n", "store": {"cluster": "c"}, "on_store_failure": "share","#;
-
 libfuzzer_sys::fuzz_target!(|edits: Vec<(u8, u16, Vec<u8>)>| {
-    let mut worker = Worker::new(every_algorithm(STORE), MemoryHost::new(0));
+    let mut worker = Worker::new(every_algorithm(), MemoryHost::new(0));
     let run = |worker: &mut Worker| {
         for path in [b"/a", b"/b", b"/a"] {
             worker.exchange(&[(b":path", path)], b"200");

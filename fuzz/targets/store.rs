@@ -5,7 +5,6 @@ use dripgate::host::MemoryHost;
 use dripgate::redis::Adapter;
 use dripgate_fuzz::{Worker, every_algorithm};
 
-const STORE: &str = r#""namespace": "n", "store": {"cluster": "c"}, "on_store_failure": "share","#;
 const CALL: &[u8] = b"POST / HTTP/1.1\r\nx-dripgate-commands: 2\r\ncontent-length: 1\r\n\r\n.";
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -21,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let answer = [doubles(head), if rest.is_empty() { vec![] } else { vec![1] }, doubles(rest)].concat();
     let framed = [format!("${}\r\n", answer.len()).as_bytes(), &answer, b"\r\n"].concat();
     for reply in [&framed[..], bytes] {
-        let mut worker = Worker::new(every_algorithm(STORE), MemoryHost::new(0));
+        let mut worker = Worker::new(every_algorithm(), MemoryHost::new(0));
         for _ in 0..5 {
             worker.exchange(&[(b":path", b"/a")], b"200");
             for _ in 0..4 {
