@@ -113,12 +113,9 @@ fn client(role: usize, port: u16, end: Instant, tally: &Tally) {
 }
 
 /// Returns how often Redis lost its data, and Envoy's resident MB after each round.
-fn make_trouble(envoy: &mut Envoy, redis: &mut Redis, upstream: &Upstream, end: Instant) -> (u64, Vec<f64>) {
+fn make_trouble(envoy: &mut Envoy, redis: &mut Redis, end: Instant) -> (u64, Vec<f64>) {
     let (mut rounds, mut megabytes) = (0, Vec::new());
-    let pause = || {
-        sleep_ms(1_500);
-        upstream.release();
-    };
+    let pause = || sleep_ms(1_500);
     while Instant::now() < end {
         rounds += 1;
         assert!(envoy.push(&config(2 * rounds)));
@@ -147,7 +144,7 @@ pub fn run() {
     let end = start + Duration::from_secs(setting("SOAK_SECONDS", 900));
     let (rounds, megabytes) = std::thread::scope(|scope| {
         scope.spawn(|| at_once(16, |role| client(role, port, end, &tally)));
-        make_trouble(&mut envoy, &mut redis, &upstream, end)
+        make_trouble(&mut envoy, &mut redis, end)
     });
     eventually("every request has its answer", || envoy.stat("proxy.downstream_rq_active") == 0);
     envoy.await_store(true);

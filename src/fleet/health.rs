@@ -92,9 +92,14 @@ impl Health {
         let failure = answers.iter().find_map(|answer| answer.as_ref().err());
         let is_news = table.update_proxy(|proxy| {
             proxy.proxies = proxies.map_or(proxy.proxies, |proxies| proxies.clamp(1, 1 << 20));
-            std::mem::replace(&mut proxy.store_failed, failure.is_some()) != failure.is_some()
+            // A beat that left before another worker's news says nothing newer.
+            let is_news = proxy.store_failed != failure.is_some() && self.last_beat_us >= proxy.store_changed_us;
+            if is_news {
+                (proxy.store_failed, proxy.store_changed_us) = (failure.is_some(), now.monotonic_us);
+            }
+            is_news
         });
-        table.host.record(Metric::StoreHealthy, failure.is_none().into());
+        table.host.record(Metric::StoreHealthy, u64::from(!table.proxy().store_failed));
         table.host.record(Metric::StoreProxies, table.proxy().proxies);
         match failure {
             _ if !is_news => {}

@@ -19,6 +19,8 @@ pub struct Proxy {
     pub proxies: u64,
     /// Whether the log last said that the store failed.
     pub store_failed: bool,
+    /// The monotonic time at which that changed.
+    pub store_changed_us: u64,
     pub warned_of_unknown_client: bool,
 }
 
@@ -35,6 +37,7 @@ impl Proxy {
                 id: host.random(),
                 proxies: 1,
                 store_failed: false,
+                store_changed_us: 0,
                 warned_of_unknown_client: false,
             });
             if wall_offset_us.saturating_sub(proxy.wall_offset_us) > MILLISECOND_US.cast_signed() {
@@ -47,7 +50,8 @@ impl Proxy {
     }
 
     fn encode(&self) -> [[u8; 8]; 8] {
-        let flags = u64::from(self.store_failed) | u64::from(self.warned_of_unknown_client) << 1;
+        let flags =
+            u64::from(self.store_failed) | u64::from(self.warned_of_unknown_client) << 1 | self.store_changed_us << 2;
         let [low, high] = self.secret;
         [VERSION, low, high, self.wall_offset_us.cast_unsigned(), self.max_keys, self.id, self.proxies, flags]
             .map(u64::to_le_bytes)
@@ -63,6 +67,7 @@ impl Proxy {
             id,
             proxies: proxies.clamp(1, 1 << 20),
             store_failed: flags & 1 != 0,
+            store_changed_us: flags >> 2,
             warned_of_unknown_client: flags & 2 != 0,
         })
     }

@@ -1,7 +1,7 @@
 //! An upstream that each request steers by its own headers:
 //!
 //! - `x-status`, `x-reply: name: value` and `x-trailer: name: value` shape the response;
-//! - `x-delay-ms` delays it, `x-hold` holds it until [`Upstream::release`], `x-stall` holds back its end;
+//! - `x-delay-ms` delays it, `x-hold` holds it until [`Upstream::release`], `x-stall` never ends it;
 //! - `x-reset` closes the connection instead, and `upgrade` echoes WebSocket frames;
 //! - `x-id` has the request recorded.
 //!
@@ -102,7 +102,7 @@ fn serve(mut connection: Connection, state: &State) -> io::Result<()> {
             format!("HTTP/1.1 {status} -\r\n{}{plan}transfer-encoding: chunked\r\n\r\n2\r\nok\r\n", lines("x-reply"));
         if request.header("x-stall").is_some() {
             connection.0.get_mut().write_all(std::mem::take(&mut response).as_bytes())?;
-            hold();
+            return connection.read().map(drop);
         }
         connection.0.get_mut().write_all(format!("{response}0\r\n{}\r\n", lines("x-trailer")).as_bytes())?;
     }
