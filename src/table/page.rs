@@ -39,11 +39,12 @@ impl Entry {
                 (usize::try_from(varint::read(&mut rest)?).ok()?, page.len() - rest.len())
             }
         };
-        (length <= page.len() - counter_start).then_some(Self {
+        let counter_end = counter_start.checked_add(length).filter(|end| *end <= page.len())?;
+        Some(Self {
             fingerprint: u64::from_le_bytes(*head.first_chunk()?) & FINGERPRINT_MASK,
             expiry_s: u32::from_le_bytes(*head[FINGERPRINT_BYTES..].first_chunk()?),
             start,
-            counter: counter_start..counter_start + length,
+            counter: counter_start..counter_end,
         })
     }
 

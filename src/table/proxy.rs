@@ -60,7 +60,8 @@ impl Proxy {
     fn decode(bytes: &[u8]) -> Option<Self> {
         let words: [[u8; 8]; 8] = bytes.as_chunks().0.try_into().ok()?;
         let [version, low, high, wall_offset_us, max_keys, id, proxies, flags] = words.map(u64::from_le_bytes);
-        (version == VERSION && max_keys <= crate::config::MAX_KEYS).then_some(Self {
+        let is_sound = max_keys <= crate::config::MAX_KEYS && wall_offset_us.cast_signed().unsigned_abs() < 1 << 52;
+        (version == VERSION && is_sound).then_some(Self {
             secret: [low, high],
             wall_offset_us: wall_offset_us.cast_signed(),
             max_keys,

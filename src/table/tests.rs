@@ -125,6 +125,18 @@ fn what_a_release_stored_still_opens() {
     }
 }
 
+#[test]
+fn lengths_and_offsets_that_cannot_be_count_as_nothing() {
+    let ((host, table), rule) = (table(1), daily(Algorithm::FixedWindow, 1));
+    let host: Rc<dyn Host> = host;
+    host.update(table.name.page(&table.regions[0], 0).as_str(), |page| {
+        *page = [&[1; 11][..], &[0xff; 9], &[1]].concat()
+    });
+    host.update(table.name.as_str(), |proxy| proxy[24..32].copy_from_slice(&i64::MAX.to_le_bytes()));
+    let table = Table::new(host, "test", 1);
+    assert_eq!([(); 2].map(|()| passes(&table, &rule, 0)), [true, false]);
+}
+
 /// Lets another writer in between a read and the write that follows it.
 struct Interrupted {
     host: Rc<MemoryHost>,
