@@ -76,7 +76,7 @@ soak: module envoy
 	@tools/need redis-server
 	@$(BENCH) soak
 
-# Without a sanitizer, so that stable Rust will do; the parsers have no unsafe code.
+# Without a sanitizer, so that stable Rust will do; the parsers are safe code.
 fuzz:
 	@tools/need cargo-fuzz
 	for target in $$(.tools/cargo-fuzz/bin/cargo-fuzz list); do \

@@ -11,6 +11,7 @@ pub mod algorithm;
 pub mod claim;
 pub mod config;
 pub mod fleet;
+mod hex;
 pub mod host;
 pub mod limiter;
 #[cfg(target_arch = "wasm32")]

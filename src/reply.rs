@@ -9,6 +9,7 @@ use itoa::Buffer;
 use crate::algorithm::{Algorithm, MILLISECOND_US, SECOND_US};
 use crate::claim::Source;
 use crate::config::Policy;
+use crate::hex::hex;
 use crate::limiter::{Note, Quota, Quotas, Reason, Refusal, Ruling};
 use crate::request::{KeyError, MAX_KEYS_PER_REQUEST};
 
@@ -77,7 +78,7 @@ pub fn refusal<'a>(policy: &'a Policy, refusal: &Refusal) -> Reply<'a> {
 
     let retry_s = refusal.retry_us.map(|us| seconds(us).max(1));
     if let Some(retry_s) = retry_s {
-        reply.set("retry-after", Buffer::new().format(retry_s).as_bytes());
+        reply.headers.push(("retry-after", Buffer::new().format(retry_s).to_owned().into()));
     }
     if let Some(quotas) = &refusal.quotas {
         add_quota_headers(policy, quotas, Some((refusal.limit, retry_s)), &mut reply);
@@ -99,7 +100,7 @@ pub fn refusal<'a>(policy: &'a Policy, refusal: &Refusal) -> Reply<'a> {
             "text/plain; charset=utf-8"
         }
         None => {
-            let (mut status_text, detail) = (Buffer::new(), serde_json::Value::from(detail).to_string());
+            let (mut status_text, detail) = (Buffer::new(), serde_json::to_string(&detail).unwrap_or_default());
             let pieces = [
                 r#"{"title":""#,
                 title,
@@ -220,10 +221,18 @@ pub fn filter_state(policy: &Policy, note: &Note) -> String {
         Source::Fleet => "fleet",
         Source::Fallback { .. } => "fallback",
     };
-    let (name, rule, digest) = (&policy.limits[note.claim.limit].name, note.claim.rule, note.claim.digest);
-    match note.reason {
-        Reason::BadKey(KeyError::Missing(_)) => format!("outcome={outcome} limit={name} scope={scope} key=missing"),
-        Reason::BadKey(KeyError::TooMany) => format!("outcome={outcome} limit={name} scope={scope} key=repeated"),
-        _ => format!("outcome={outcome} limit={name} rate={rule} scope={scope} key={digest:032x}"),
-    }
+    let head = ["outcome=", outcome, " limit=", &policy.limits[note.claim.limit].name];
+    let mut state = String::with_capacity(160);
+    state.extend(head);
+    let mut digest = [0; 32];
+    let key = match note.reason {
+        Reason::BadKey(KeyError::Missing(_)) => "missing",
+        Reason::BadKey(KeyError::TooMany) => "repeated",
+        _ => {
+            let _ = write!(state, " rate={}", note.claim.rule);
+            hex(&mut digest, note.claim.digest)
+        }
+    };
+    state.extend([" scope=", scope, " key=", key]);
+    state
 }

@@ -6,6 +6,8 @@ use crate::contenders::{Contender, Nginx, write_request};
 use crate::{median, setting};
 
 const SLICE: Duration = Duration::from_millis(50);
+/// A lease lasts 100 ms, so with a store a slice must be longer to show the steady state.
+const STORE_SLICES: u32 = 6;
 
 #[derive(Default)]
 pub struct Measurement {
@@ -47,12 +49,13 @@ pub fn compare(nginx: &Nginx, contenders: &mut [Contender], mut write: impl FnMu
     let mut measurements: Vec<Measurement> = contenders.iter().map(|_| Measurement::default()).collect();
     let mut order: Vec<usize> = (0..contenders.len()).collect();
     contenders.iter_mut().for_each(|contender| drop(contender.load.run_for(8 * SLICE, &mut write)));
-    for _ in 0..setting("ROUNDS", 60) {
+    let slices = if contenders.iter().any(|contender| contender.redis.is_some()) { STORE_SLICES } else { 1 };
+    for _ in 0..setting("ROUNDS", 60).div_ceil(slices.into()) {
         fastrand::shuffle(&mut order);
         for &at in &order {
             let (contender, measurement) = (&mut contenders[at], &mut measurements[at]);
             let cpu_before_us = contender.cpu_us() + nginx.process.cpu_us();
-            let slice = contender.load.run_for(SLICE, &mut write);
+            let slice = contender.load.run_for(slices * SLICE, &mut write);
             measurement.cpu_us += (contender.cpu_us() + nginx.process.cpu_us()).saturating_sub(cpu_before_us);
             measurement.rates.push(slice.requests() as f64 / slice.elapsed.as_secs_f64());
             measurement.requests += slice.requests();

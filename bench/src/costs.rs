@@ -89,13 +89,16 @@ pub fn per_request() {
 /// Each turn is 7 ms after the one before, counted from the sending of the first request.
 pub fn queue_lateness() {
     let upstream = Upstream::start();
-    let envoy = Setup::local("limits: {name: a, algorithm: leaky_bucket, rate: 1/7ms, queue: 1000}")
-        .upstream(&upstream)
-        .start();
+    let setup =
+        Setup::local("limits: {name: a, algorithm: leaky_bucket, rate: 1/7ms, queue: 1000}").upstream(&upstream);
+    let envoy = setup.with(|setup| setup.workers = 1).start();
     let mut connections: Vec<_> = (0..500).map(|_| envoy.connect()).collect();
+    // Code that has yet to run is slow, and would delay the first turn and so every other.
+    connections[..3].iter_mut().for_each(|connection| drop(connection.send("GET /")));
     sleep_ms(200);
     let start = Instant::now();
-    connections.iter_mut().for_each(|connection| connection.write("GET / | x-id: 1", b"").unwrap());
+    connections[0].send("GET / | x-id: 1");
+    connections[1..].iter_mut().for_each(|connection| connection.write("GET / | x-id: 1", b"").unwrap());
     upstream.await_arrivals(connections.len());
     let late_ms = |(turn, at): (usize, Instant)| (at - start).as_secs_f64() * 1e3 - 7.0 * turn as f64;
     let mut lateness: Vec<f64> =

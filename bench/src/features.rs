@@ -7,8 +7,7 @@ use dripgate_tests::yaml;
 use serde_json::{Value, json};
 
 use crate::compare::{compare_admitted, keys};
-use crate::contenders::{CONNECTIONS, Contender, Nginx, write_request};
-use crate::load::Load;
+use crate::contenders::{Contender, Nginx, write_request};
 use crate::print_heading;
 
 /// A limit's fields, apart from those of the plain one. `COUNT` stands for its allowance.
@@ -131,10 +130,8 @@ pub fn scale() {
         ("5000 limits on distinct paths", (0..5_000).map(on_path).collect()),
         ("10000 overrides", overridden(10_000)),
         ("100000 overrides", overridden(100_000)),
-        ("one limit, 320 connections", limit("{}", AMPLE)),
     ];
     let mut contenders = rows.map(|(label, limits)| nginx.behind(label, Setup::local(&config(limits)), 1));
-    contenders[5].load = Load::connect(contenders[5].envoy.port, 10 * CONNECTIONS);
     // Keys whose paths are among the first 500, and whose overrides are among the first 10,000.
     print("Large configs, on 1000 keys", &nginx, &mut contenders, |out| {
         write_request(out, "", fastrand::u64(..500) + 5_000 * fastrand::u64(..2))

@@ -1,7 +1,10 @@
 //! Local limits beside Envoy's native limiter.
 
 use crate::compare::{Measurement, compare, compare_admitted, keys};
-use crate::contenders::{AMPLE, Allowance, Contender, Nginx, PROOF, dripgate, empty_filter, native, no_filter};
+use crate::contenders::{
+    AMPLE, Allowance, CONNECTIONS, Contender, Nginx, PROOF, dripgate, empty_filter, native, no_filter,
+};
+use crate::load::Load;
 use crate::print_heading;
 
 /// In pairs: native, then Dripgate.
@@ -44,6 +47,17 @@ pub fn throughput() {
             contenders[2..].iter_mut().for_each(|contender| assert_eq!(contender.send("/direct", 0..count), count));
             let measurements = compare_admitted(&nginx, &mut contenders, keys(count));
             print(&format!("workers: {workers}, keys: {count}"), &contenders, &measurements);
+            if (workers, count) == (1, 1_000) {
+                let reconnect = |contenders: &mut [Contender], count| {
+                    contenders
+                        .iter_mut()
+                        .for_each(|contender| contender.load = Load::connect(contender.envoy.port, count))
+                };
+                reconnect(&mut contenders, 10 * CONNECTIONS);
+                let measurements = compare_admitted(&nginx, &mut contenders, keys(count));
+                print("workers: 1, keys: 1000, 320 connections", &contenders, &measurements);
+                reconnect(&mut contenders, CONNECTIONS);
+            }
         }
     }
     let mut contenders = limiters(&nginx, PROOF, 1);

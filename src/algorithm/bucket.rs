@@ -3,7 +3,7 @@
 use super::meter::Capacity;
 use super::saved::positive;
 use super::wide::{divide, divide_up, multiply};
-use super::{Load, Rule, Save};
+use super::{Load, Rule, SECOND_US, Save};
 
 /// The state is the moment at which the bucket is full again, so it needs no write as time passes
 /// and a clock that steps back grants nothing.
@@ -14,7 +14,7 @@ pub(super) struct Bucket {
     rest: u64,
     count: u64,
     period_us: u64,
-    /// When it was last full. Refilling has already repaid any charge older than this.
+    /// The second in which it was last full. Refilling has already repaid any charge older than this.
     since_us: u64,
     pub capacity: Capacity,
 }
@@ -26,7 +26,7 @@ impl Bucket {
             rest: 0,
             count: rule.count,
             period_us: rule.period.us(),
-            since_us: now_us,
+            since_us: now_us - now_us % SECOND_US,
             capacity: Capacity::new(rule),
         }
     }
@@ -99,7 +99,7 @@ impl Bucket {
         out.number(self.rest);
         out.number(self.count);
         out.duration(self.period_us);
-        out.time(self.since_us);
+        out.earlier_second(self.since_us);
         self.capacity.save(out);
     }
 
@@ -109,7 +109,7 @@ impl Bucket {
             rest: from.number()?,
             count: positive(from.number())?,
             period_us: positive(from.duration())?,
-            since_us: from.time()?,
+            since_us: from.earlier_second()?,
             capacity: Capacity::load(from)?,
         })
     }

@@ -10,6 +10,11 @@ pub trait Save {
     fn time(&mut self, us: u64) {
         self.number(us);
     }
+
+    /// A whole second that is no later than the last time.
+    fn earlier_second(&mut self, us: u64) {
+        self.number(us);
+    }
 }
 
 /// Reads what [`Save`] wrote. `None` means that the bytes are not a counter's.
@@ -21,6 +26,10 @@ pub trait Load {
     }
 
     fn time(&mut self) -> Option<u64> {
+        self.number()
+    }
+
+    fn earlier_second(&mut self) -> Option<u64> {
         self.number()
     }
 }

@@ -63,7 +63,7 @@ pub fn consider<'a>(limit: &Limit, reader: &'a Reader) -> Finding<'a> {
     };
     match request::keys(reader, &limit.key, limit.missing_key) {
         Ok(keys) => Finding::Applies(Applies { rule, cost, overridden_by, keys }),
-        Err(KeyError::Missing(attribute)) if limit.missing_key == MissingKey::Skip || reader.request.is_preflight() => {
+        Err(KeyError::Missing(attribute)) if limit.missing_key == MissingKey::Skip || reader.is_preflight => {
             Finding::Skipped(Skip::MissingKey(attribute))
         }
         Err(error) => Finding::Rejected(error),

@@ -44,7 +44,8 @@ impl Demand {
 
     pub fn lease_for(&self, claim: &Claim) -> Option<Step> {
         let requests = self.current.max(self.previous);
-        let units = requests.saturating_mul(claim.cost).min(claim.rule.capacity / 100);
+        // Twice, so that one lease outlasts a span in which demand grows.
+        let units = requests.saturating_mul(2 * claim.cost).min(claim.rule.capacity / 100);
         (requests >= MIN_LEASED_REQUESTS && units >= claim.cost).then_some(Step::Lease { units })
     }
 }

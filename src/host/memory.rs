@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 
 use foldhash::HashMap;
 use siphasher::sip::SipHasher13;
+use smallvec::SmallVec;
 
 use super::{Host, Metric, MetricKind, Shared};
 
@@ -14,7 +15,7 @@ pub struct MemoryHost {
     pub wall_offset_us: Cell<i64>,
     seed: u64,
     draws: Cell<u64>,
-    data: RefCell<HashMap<String, Shared>>,
+    data: RefCell<HashMap<SmallVec<[u8; 24]>, Shared>>,
     metrics: RefCell<HashMap<Metric, u64>>,
 }
 
@@ -30,7 +31,8 @@ impl MemoryHost {
 
     /// The names in shared data, in order.
     pub fn names(&self) -> Vec<String> {
-        let mut names: Vec<String> = self.data.borrow().keys().cloned().collect();
+        let mut names: Vec<String> =
+            self.data.borrow().keys().map(|name| String::from_utf8_lossy(name).into()).collect();
         names.sort_unstable();
         names
     }
@@ -58,18 +60,19 @@ impl Host for MemoryHost {
 
     fn get(&self, name: &str) -> Shared {
         let data = self.data.borrow();
-        data.get(name).map_or_else(Shared::default, |shared| Shared { value: shared.value.clone(), cas: shared.cas })
+        data.get(name.as_bytes())
+            .map_or_else(Shared::default, |shared| Shared { value: shared.value.clone(), cas: shared.cas })
     }
 
     fn set(&self, name: &str, value: &[u8], cas: u32) -> bool {
         let mut data = self.data.borrow_mut();
-        match data.get_mut(name) {
+        match data.get_mut(name.as_bytes()) {
             Some(shared) if shared.cas != cas => return false,
             Some(shared) => {
                 value.clone_into(&mut shared.value);
                 shared.cas = shared.cas.wrapping_add(1);
             }
-            None => drop(data.insert(name.to_owned(), Shared { value: value.to_vec(), cas: 1 })),
+            None => drop(data.insert(name.as_bytes().into(), Shared { value: value.to_vec(), cas: 1 })),
         }
         true
     }

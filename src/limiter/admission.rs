@@ -5,15 +5,15 @@ use std::cmp::Reverse;
 use super::stream::{Charge, Phase, Stage, State, Stream};
 use super::{Action, Decision, Limiter, MAX_HELD, Note, Reason, Refusal, Ruling, StreamId};
 use crate::algorithm::{Algorithm, Rule, SECOND_US, Standing};
-use crate::claim::{self, Claim, Finding, Settlement, Skip, Source};
+use crate::claim::{self, Applies, Claim, Finding, Settlement, Skip, Source};
 use crate::fleet::Ticket;
 use crate::host::{LimitMetric, Metric};
-use crate::request::{KeyError, Reader};
+use crate::request::{Key, KeyError, Reader};
 
 impl Limiter {
     /// Finds what the request owes, and charges nothing yet.
-    pub(super) fn open(&mut self, reader: &Reader) -> Stream {
-        let mut charges = Vec::new();
+    pub(super) fn open(&mut self, reader: &Reader, watch: &mut dyn FnMut(usize, &Applies)) -> Stream {
+        let (mut charges, mut last_digest) = (Vec::new(), None::<(Key, u128)>);
         for (at, finding) in claim::findings(&self.policy, reader) {
             let limit = &self.policy.limits[at];
             let mut add = |digest, rule: Rule, cost, state| {
@@ -32,14 +32,15 @@ impl Limiter {
             };
             let lacks_key = match finding {
                 Finding::Applies(applies) => {
+                    watch(at, &applies);
                     for key in &applies.keys {
+                        // Layered limits often have the same key.
+                        let known = last_digest.as_ref().filter(|(last, _)| last == key).map(|(_, digest)| *digest);
+                        let digest = known.unwrap_or_else(|| {
+                            last_digest.insert((key.clone(), key.digest(&self.policy.digest_key))).1
+                        });
                         let rule = applies.rule_for(key);
-                        add(
-                            key.digest(&self.policy.digest_key),
-                            rule,
-                            applies.cost,
-                            self.opening_state(&rule, applies.cost),
-                        );
+                        add(digest, rule, applies.cost, self.opening_state(&rule, applies.cost));
                     }
                     applies.keys.iter().any(|key| key.has_missing_part())
                 }
@@ -48,12 +49,13 @@ impl Limiter {
                     add(0, rule, 1, State::Refused { reason: Reason::BadKey(error), retry_us: None });
                     matches!(error, KeyError::Missing(_))
                 }
-                Finding::Skipped(skip) => matches!(skip, Skip::MissingKey(_)) && !reader.request.is_preflight(),
+                Finding::Skipped(skip) => matches!(skip, Skip::MissingKey(_)) && !reader.is_preflight,
             };
             if lacks_key {
                 self.table.host.record(Metric::Limit(at, LimitMetric::MissingKey), 1);
             }
         }
+        drop(last_digest);
         if reader.missed_address() {
             self.report_unknown_client();
         }

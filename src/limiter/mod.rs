@@ -13,6 +13,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use crate::algorithm::SECOND_US;
+use crate::claim::Applies;
 use crate::config::Policy;
 use crate::fleet::{Call, CallError, CallId, Fleet};
 use crate::host::Host;
@@ -67,7 +68,17 @@ impl Limiter {
 
     /// After [`Action::Wait`], the answer comes from [`Self::poll_decision`].
     pub fn on_request(&mut self, id: StreamId, reader: &Reader) -> Decision {
-        let mut stream = self.open(reader);
+        self.on_watched_request(id, reader, &mut |_, _| ())
+    }
+
+    /// The same, and shows `watch` each limit that applies.
+    pub fn on_watched_request(
+        &mut self,
+        id: StreamId,
+        reader: &Reader,
+        watch: &mut dyn FnMut(usize, &Applies),
+    ) -> Decision {
+        let mut stream = self.open(reader, watch);
         let decision = self.advance(id, &mut stream);
         if !stream.charges.is_empty() && !matches!(decision.action, Action::Refuse(_)) {
             self.streams.insert(id, stream);

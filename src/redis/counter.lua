@@ -71,10 +71,10 @@ if kind == 1 then
     if units > 0 then left, rest = divide(units - 1, m[4], m[4] - refilled, m[3]) end
     m[1], m[2] = now + left, rest
   end
-  function new() return { now, 0, count, period, now, capacity, 0 } end
+  function new() return { now, 0, count, period, time[1] * 1e6, capacity, 0 } end
   function advance(m)
     if m[1] < now or m[1] == now and m[2] == 0 then
-      m[1], m[2], m[3], m[4], m[5], m[6], m[7] = now, 0, count, period, now, capacity, 0
+      m[1], m[2], m[3], m[4], m[5], m[6], m[7] = unpack(new())
     elseif m[3] ~= count or m[4] ~= period or m[6] ~= capacity then
       local units, refilled = level(m)
       refilled = divide(refilled, period, 0, m[4])

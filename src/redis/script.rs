@@ -9,7 +9,7 @@ use super::Reply;
 use super::resp::write_command;
 use crate::algorithm::{Counter, DAY_US, Load, Period, Rule, Save, Step};
 use crate::config::Limit;
-use crate::table::write_hex;
+use crate::hex::hex;
 
 const COUNTER_SCRIPT: &str = include_str!("counter.lua");
 const ROSTER_SCRIPT: &str = include_str!("roster.lua");
@@ -22,11 +22,17 @@ const MAX_NUMBER: f64 = (1u64 << 53) as f64;
 pub const ROSTER_TAGS: [&str; 4] = ["a", "b", "c", "d"];
 
 pub fn counter_key(namespace: &str, limit: &Limit, digest: u128) -> String {
-    let mut hex = [b':'; 50];
-    write_hex(&mut hex[1..17], limit.identity);
-    write_hex(&mut hex[18..34], (digest >> 64) as u64);
-    write_hex(&mut hex[34..], digest as u64);
-    ["dripgate:", namespace, ":", &limit.name, str::from_utf8(&hex).unwrap_or_default()].concat()
+    [
+        "dripgate:",
+        namespace,
+        ":",
+        &limit.name,
+        ":",
+        hex(&mut [0; 16], limit.identity.into()),
+        ":",
+        hex(&mut [0; 32], digest),
+    ]
+    .concat()
 }
 
 struct Doubles<T>(T);

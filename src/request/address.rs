@@ -44,8 +44,8 @@ impl ClientIp {
 fn forwarded(request: &Request, hops: usize, source: Option<SocketAddr>) -> Option<IpAddr> {
     let entry = |skipped| entry_from_right(request, "x-forwarded-for", skipped);
     let address = |skipped| entry(skipped).and_then(parse).map(|address| address.ip());
-    let last =
-        str::from_utf8(entry(0)?).ok().and_then(|text| text.parse::<IpAddr>().ok()).map(|last| last.to_canonical());
+    let bare = |text| str::from_utf8(text).ok()?.parse::<IpAddr>().ok();
+    let last = bare(entry(0)?).map(|last| last.to_canonical());
     let appended = match (source, last) {
         // Envoy took the peer for the client, and appends it (for a loopback peer, its own address).
         (Some(source), Some(last)) if source.port() != 0 => source.ip() == last || source.ip().is_loopback(),
@@ -53,7 +53,10 @@ fn forwarded(request: &Request, hops: usize, source: Option<SocketAddr>) -> Opti
         (Some(source), Some(last)) => source.ip() != last && address(hops) == Some(source.ip()),
         _ => false,
     };
-    address(hops - 1 + usize::from(appended))
+    match hops - 1 + usize::from(appended) {
+        0 if last.is_some() => last,
+        skipped => address(skipped),
+    }
 }
 
 fn entry_from_right<'a>(request: &Request<'a>, header: &str, skipped: usize) -> Option<&'a [u8]> {

@@ -5,7 +5,7 @@ use std::hash::Hasher;
 
 use ipnet::IpNet;
 use siphasher::sip128::{Hasher128, SipHasher24};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::{Attribute, AttributeId, Reader};
 
@@ -51,35 +51,38 @@ pub fn keys<'a>(
     attributes: &[AttributeId],
     missing: MissingKey,
 ) -> Result<SmallVec<[Key<'a>; 1]>, KeyError> {
-    let preflight = reader.request.is_preflight();
+    let preflight = reader.is_preflight;
     let network = || Some(reader.attributes.client_ip.as_ref()?.network(reader.address()?));
-    let mut keys: SmallVec<[Key; 1]> = smallvec![Key { parts: SmallVec::new(), preflight, is_shared: false }];
+    let mut keys: SmallVec<[Key; 1]> =
+        SmallVec::from_buf([Key { parts: SmallVec::new(), preflight, is_shared: false }]);
     let (mut lacks_part, mut names_client) = (false, false);
     for &attribute in attributes {
-        let mut parts: SmallVec<[Part; 1]> = match reader.attributes.list[attribute] {
-            Attribute::Ip => network().map(Part::Network).into_iter().collect(),
-            _ => reader.texts(attribute).take(MAX_KEYS_PER_REQUEST + 1).map(Part::Text).collect(),
+        let mut texts = reader.texts(attribute);
+        let found = match reader.attributes.list[attribute] {
+            Attribute::Ip => network().map(Part::Network),
+            _ => texts.next().map(Part::Text),
         };
-        if parts.is_empty() {
-            parts.push(match missing {
-                _ if preflight => return Err(KeyError::Missing(attribute)),
-                MissingKey::Skip | MissingKey::Reject => return Err(KeyError::Missing(attribute)),
-                MissingKey::Ip => network().map_or(Part::Unknown, Part::Fallback),
-                MissingKey::Shared => Part::Unknown,
-            });
-        }
-        lacks_part |= parts[0] == Part::Unknown;
-        names_client |= parts[0] != Part::Unknown && !reader.attributes.list[attribute].is_target();
-        if keys.len() * parts.len() > MAX_KEYS_PER_REQUEST {
-            return Err(KeyError::TooMany);
-        }
+        let first = match (found, missing) {
+            (Some(part), _) => part,
+            _ if preflight => return Err(KeyError::Missing(attribute)),
+            (None, MissingKey::Skip | MissingKey::Reject) => return Err(KeyError::Missing(attribute)),
+            (None, MissingKey::Ip) => network().map_or(Part::Unknown, Part::Fallback),
+            (None, MissingKey::Shared) => Part::Unknown,
+        };
+        lacks_part |= first == Part::Unknown;
+        names_client |= first != Part::Unknown && !reader.attributes.list[attribute].is_target();
         let so_far = keys.len();
-        for (at, part) in parts[1..].iter().flat_map(|part| (0..so_far).map(move |at| (at, part))) {
-            let mut key = keys[at].clone();
-            key.parts.push(*part);
-            keys.push(key);
+        for text in texts {
+            if keys.len() + so_far > MAX_KEYS_PER_REQUEST {
+                return Err(KeyError::TooMany);
+            }
+            for at in 0..so_far {
+                let mut key = keys[at].clone();
+                key.parts.push(Part::Text(text));
+                keys.push(key);
+            }
         }
-        keys[..so_far].iter_mut().for_each(|key| key.parts.push(parts[0]));
+        keys[..so_far].iter_mut().for_each(|key| key.parts.push(first));
     }
     keys.iter_mut().for_each(|key| key.is_shared = lacks_part && !names_client);
     Ok(keys)

@@ -34,7 +34,7 @@ impl<'a> Request<'a> {
         self.headers.iter().filter(move |(key, _)| *key == name.as_bytes()).map(|(_, value)| *value)
     }
 
-    pub fn is_preflight(&self) -> bool {
+    fn is_preflight(&self) -> bool {
         let has = |name| self.header(name).any(|value| !value.is_empty());
         self.header(":method").next() == Some(b"OPTIONS") && has("origin") && has("access-control-request-method")
     }

@@ -40,6 +40,7 @@ impl<'a> Values<'a> {
 pub struct Reader<'a> {
     pub request: Request<'a>,
     pub attributes: &'a Attributes,
+    pub is_preflight: bool,
     values: SmallVec<[OnceCell<Values<'a>>; 4]>,
     address: OnceCell<Option<IpAddr>>,
 }
@@ -47,7 +48,7 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub fn new(attributes: &'a Attributes, request: Request<'a>) -> Self {
         let values = attributes.list.iter().map(|_| OnceCell::new()).collect();
-        Self { request, attributes, values, address: OnceCell::new() }
+        Self { request, attributes, is_preflight: request.is_preflight(), values, address: OnceCell::new() }
     }
 
     pub fn address(&self) -> Option<IpAddr> {
@@ -133,7 +134,8 @@ fn repeated<'a>(values: impl Iterator<Item = Cow<'a, [u8]>>) -> Values<'a> {
 }
 
 fn distinct<'a>(values: impl Iterator<Item = Cow<'a, [u8]>>) -> Texts<'a> {
-    let mut texts: Texts = values.collect();
+    let mut texts = Texts::new();
+    values.for_each(|value| texts.push(value));
     if texts.len() > 1 {
         texts.sort_unstable();
         texts.dedup();

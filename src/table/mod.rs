@@ -13,6 +13,7 @@ use siphasher::sip::SipHasher13;
 use siphasher::sip128;
 
 use crate::algorithm::{Counter, Rule, Step};
+use crate::hex::hex;
 use crate::host::{Host, Metric};
 use page::{Bounds, Page};
 pub use proxy::Proxy;
@@ -78,7 +79,7 @@ struct Name([u8; 21]);
 impl Name {
     fn new(namespace: &str) -> Self {
         let mut name = Self(*b"dg000000000000p000000");
-        write_hex(&mut name.0[2..14], SipHasher13::new().hash(namespace.as_bytes()));
+        hex(&mut name.0[2..14], SipHasher13::new().hash(namespace.as_bytes()).into());
         name
     }
 
@@ -88,20 +89,13 @@ impl Name {
 
     fn with(mut self, letter: u8, number: u64) -> Self {
         self.0[14] = letter;
-        write_hex(&mut self.0[15..], number);
+        hex(&mut self.0[15..], number.into());
         self
     }
 
     fn as_str(&self) -> &str {
-        str::from_utf8(&self.0).unwrap_or_default()
-    }
-}
-
-/// The number's last digits. `format!` would cost more than the rest of a lookup.
-pub fn write_hex(digits: &mut [u8], mut number: u64) {
-    for digit in digits.iter_mut().rev() {
-        *digit = b"0123456789abcdef"[(number & 15) as usize];
-        number >>= 4;
+        // SAFETY: a name is only ever given ASCII. Checking took as long as finding the counter.
+        unsafe { str::from_utf8_unchecked(&self.0) }
     }
 }
 

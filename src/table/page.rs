@@ -29,7 +29,7 @@ struct Entry {
 }
 
 impl Entry {
-    #[inline]
+    #[inline(always)]
     fn at(page: &[u8], start: usize) -> Option<Self> {
         let head: &[u8; HEAD_BYTES + 1] = page.get(start..)?.first_chunk()?;
         let (length, counter_start) = match head[HEAD_BYTES] {
@@ -79,7 +79,10 @@ impl Page {
             bytes = vec![VERSION];
         }
         let fingerprint = fingerprint & FINGERPRINT_MASK;
-        let found = entries(&bytes).find(|entry| entry.fingerprint == fingerprint);
+        let mut found = Entry::at(&bytes, 1);
+        while let Some(other) = found.as_ref().filter(|entry| entry.fingerprint != fingerprint) {
+            found = Entry::at(&bytes, other.counter.end);
+        }
         Self { bytes, fingerprint, found }
     }
 
@@ -107,7 +110,10 @@ impl Page {
         }
         self.prune(now);
         let mut forgotten = 0;
-        while entries(&self.bytes).count() >= bounds.counters || self.bytes.len() + entry.len() > bounds.bytes {
+        // No entry is shorter than its head, which spares most pages the count.
+        let is_crowded =
+            |page: &[u8]| page.len() > bounds.counters * HEAD_BYTES && entries(page).count() >= bounds.counters;
+        while is_crowded(&self.bytes) || self.bytes.len() + entry.len() > bounds.bytes {
             let worth = |entry: &Entry| {
                 entry.load(&self.bytes).map_or(0, |counter| counter.worth(now.us(counter.is_aligned())))
             };

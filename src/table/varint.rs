@@ -73,6 +73,10 @@ impl Save for Writer<'_> {
         write(self.bytes, shorten(us.abs_diff(self.last_time_us)) << 1 | u64::from(us < self.last_time_us));
         self.last_time_us = us;
     }
+
+    fn earlier_second(&mut self, us: u64) {
+        write(self.bytes, (self.last_time_us / SECOND_US).saturating_sub(us / SECOND_US));
+    }
 }
 
 pub struct Reader<'a> {
@@ -97,5 +101,9 @@ impl Load for Reader<'_> {
             _ => self.last_time_us.checked_sub(distance_us)?,
         };
         (self.last_time_us <= MAX_NUMBER).then_some(self.last_time_us)
+    }
+
+    fn earlier_second(&mut self) -> Option<u64> {
+        Some((self.last_time_us / SECOND_US).checked_sub(read(&mut self.bytes)?)? * SECOND_US)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::hash::{BuildHasher, Hash};
+use std::hash::BuildHasher;
 
 use dripgate::algorithm::{Algorithm, Counter, MAX_UNITS, Rule, Step};
 use dripgate::config::{Limit, Policy};
@@ -15,7 +15,7 @@ use super::report::{ClientReport, time};
 /// Of a key, for people.
 const MAX_LABEL_CHARS: usize = 80;
 
-pub struct Client {
+struct Client {
     /// Its count is raised whenever a request would not fit, so it ends as one that passes them all.
     rule: Rule,
     usage: Usage,
@@ -38,7 +38,7 @@ struct Refusals {
 }
 
 impl Client {
-    pub fn add(&mut self, units: u64, now_us: u64, end_us: u64) {
+    fn add(&mut self, units: u64, now_us: u64, end_us: u64) {
         self.requests += 1;
         let spent = match &mut self.usage {
             Usage::Counter(counter) => {
@@ -62,7 +62,7 @@ impl Client {
         }
     }
 
-    pub fn refuse(&mut self, key: &Key, policy: &Policy, now_us: u64) {
+    fn refuse(&mut self, key: &Key, policy: &Policy, now_us: u64) {
         let label = || key.to_string().chars().take(MAX_LABEL_CHARS).collect();
         let refusals = self.refusals.get_or_insert_with(|| {
             Box::new(Refusals {
@@ -97,15 +97,23 @@ impl Clients {
         Self { by_limit: (0..limits).map(|_| HashMap::default()).collect(), hashers: Default::default() }
     }
 
-    pub fn get(&mut self, limit: usize, key: &impl Hash, rule: &Rule, now_us: u64) -> &mut Client {
-        self.by_limit[limit].entry(self.hashers.each_ref().map(|hasher| hasher.hash_one(key))).or_insert_with(|| {
-            let usage = if rule.algorithm == Algorithm::Concurrency {
-                Usage::Slots(BinaryHeap::new(), 0)
-            } else {
-                Usage::Counter(Counter::new(rule, now_us))
-            };
-            Client { rule: *rule, usage, requests: 0, refusals: None }
-        })
+    fn id(&self, key: &Key) -> [u64; 2] {
+        self.hashers.each_ref().map(|hasher| hasher.hash_one(key))
+    }
+
+    /// A new client's need is measured from `rule`.
+    pub fn add(&mut self, limit: usize, key: &Key, rule: &Rule, units: u64, now_us: u64, end_us: u64) {
+        let usage = || match rule.algorithm {
+            Algorithm::Concurrency => Usage::Slots(BinaryHeap::new(), 0),
+            _ => Usage::Counter(Counter::new(rule, now_us)),
+        };
+        let (id, new) = (self.id(key), || Client { rule: *rule, usage: usage(), requests: 0, refusals: None });
+        self.by_limit[limit].entry(id).or_insert_with(new).add(units, now_us, end_us);
+    }
+
+    pub fn refuse(&mut self, limit: usize, key: &Key, policy: &Policy, now_us: u64) {
+        let id = self.id(key);
+        self.by_limit[limit].get_mut(&id).into_iter().for_each(|client| client.refuse(key, policy, now_us));
     }
 
     /// The count that each client needed, in rising order.

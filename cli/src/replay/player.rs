@@ -93,8 +93,8 @@ impl<'f> Player<'f> {
         self.requests += 1;
         let (id, policy, fields) = (self.requests as StreamId, self.policy.clone(), self.fields);
         let duration_ms =
-            record.number(fields::DURATION_MS).or(record.number(fields::DURATION_S).map(|seconds| seconds * 1e3));
-        let end_us = now_us + ((duration_ms.unwrap_or(0.0) * 1e3) as u64).min(DAY_US);
+            || record.number(fields::DURATION_MS).or(record.number(fields::DURATION_S).map(|seconds| seconds * 1e3));
+        let end_us = now_us + ((self.settles_late.then(duration_ms).flatten().unwrap_or(0.0) * 1e3) as u64).min(DAY_US);
 
         let (path, cookies) = path_and_cookies(fields, &record);
         let mut headers: SmallVec<[Header; 8]> = SmallVec::new();
@@ -108,41 +108,24 @@ impl<'f> Player<'f> {
         headers.extend(fields.of(&record).filter_map(|(target, value)| {
             if let Target::Header(name) = target { Some((name.as_bytes(), value)) } else { None }
         }));
-        let appended = self.use_remote_address
-            || matches!(
-                policy.attributes.client_ip.as_ref().map(|client_ip| &client_ip.source),
-                Some(IpSource::TrustedHops(0))
-            );
-        let properties = |path: &[&str]| {
-            if path == ["source", "address"] {
-                source_address(&record, appended)
-            } else {
-                property(fields, &record, path)
-            }
+        let use_remote_address = self.use_remote_address;
+        let properties = |path: &[&str]| match (path, &policy.attributes.client_ip) {
+            (["source", "address"], Some(client_ip)) => source_address(&record, &client_ip.source, use_remote_address),
+            _ => property(fields, &record, path),
         };
         let reader = Reader::new(&policy.attributes, Request { headers: &headers, properties: &properties });
         known_client(&policy, &record).into_iter().for_each(|address| reader.assume_address(address));
         self.note_what_is_there(&reader, &record);
 
-        let decision = self.limiter.on_request(id, &reader);
+        let decision = self.limiter.on_watched_request(id, &reader, &mut |at, applies| {
+            let rule = self.measures[at].get_or_insert_with(|| measure(&policy.limits[at], &applies.rule));
+            let units = units(&policy.limits[at], applies.cost, fields, &record);
+            applies.keys.iter().for_each(|key| self.clients.add(at, key, rule, units, now_us, end_us));
+        });
         let refused_by = decision.note.filter(|note| note.ruling != Ruling::Delayed).map(|note| note.claim.limit);
         self.timeline.add(now_us, refused_by);
-        for (at, finding) in claim::findings(&policy, &reader) {
-            if let Finding::Applies(applies) = finding {
-                let units = units(&policy.limits[at], applies.cost, fields, &record);
-                let rule = self.measures[at].get_or_insert_with(|| measure(&policy.limits[at], &applies.rule));
-                // Several limits may refuse one request, and only their metrics show which did.
-                let refusals = refused_by.map(|_| refusals(&self.host, at));
-                let refused =
-                    refusals.is_some_and(|refusals| std::mem::replace(&mut self.refusals[at], refusals) < refusals);
-                for key in &applies.keys {
-                    let client = self.clients.get(at, key, rule, now_us);
-                    client.add(units, now_us, end_us);
-                    if refused {
-                        client.refuse(key, &policy, now_us);
-                    }
-                }
-            }
+        if refused_by.is_some() {
+            self.note_refusals(&reader, now_us);
         }
         drop(reader);
         drop(headers);
@@ -150,6 +133,18 @@ impl<'f> Player<'f> {
             Action::Refuse(_) => {}
             _ if self.settles_late => drop(self.in_flight.insert((end_us, id), record)),
             _ => self.limiter.on_end(id, &|_| None),
+        }
+    }
+
+    /// Several limits may refuse one request, and only their metrics show which did.
+    fn note_refusals(&mut self, reader: &Reader, now_us: u64) {
+        for (at, finding) in claim::findings(&self.policy, reader) {
+            let refusals = refusals(&self.host, at);
+            if let (true, Finding::Applies(applies)) =
+                (std::mem::replace(&mut self.refusals[at], refusals) < refusals, finding)
+            {
+                applies.keys.iter().for_each(|key| self.clients.refuse(at, key, &self.policy, now_us));
+            }
         }
     }
 

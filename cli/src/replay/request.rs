@@ -48,10 +48,16 @@ pub fn known_client(policy: &Policy, record: &Record) -> Option<IpAddr> {
 }
 
 /// As the log has it, or as Envoy would have had it, going by the last entry of X-Forwarded-For.
-pub fn source_address(record: &Record, appended: bool) -> Option<Vec<u8>> {
+pub fn source_address(record: &Record, source: &IpSource, use_remote_address: bool) -> Option<Vec<u8>> {
     if let Some(source) = record.get(fields::SOURCE) {
         return Some(source.into());
     }
+    let appended = match source {
+        IpSource::TrustedHops(0) => true,
+        // It would only confirm that nothing was appended.
+        IpSource::TrustedHops(_) if !use_remote_address => return None,
+        _ => use_remote_address,
+    };
     let last = record
         .get(fields::FORWARDED_FOR)
         .filter(|_| record.get(fields::PEER).is_none())?
