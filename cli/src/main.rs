@@ -14,6 +14,10 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+/// A replay spends much of its time waiting for memory, and this allocator uses huge pages.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Checks Dripgate configs, and shows what they will do before they go live.
 #[derive(Parser)]
 #[command(name = "dripgate", version)]

@@ -8,6 +8,9 @@ use std::error::Error;
 use wasm_encoder::{ExportSection, Module, RawSection};
 use wasmparser::{Parser, Payload};
 
+/// Function names and the like, which Envoy does not need.
+const CUSTOM_SECTION: u8 = 0;
+
 const KEPT: [&str; 16] = [
     "memory",
     "_initialize",
@@ -43,7 +46,7 @@ pub fn trim(linked: &[u8]) -> Result<Vec<u8>, Box<dyn Error>> {
                 return Err(format!("the module lacks one of these exports: {KEPT:?}").into());
             }
             module.section(&kept);
-        } else if let Some((id, range)) = payload.as_section() {
+        } else if let Some((id, range)) = payload.as_section().filter(|(id, _)| *id != CUSTOM_SECTION) {
             module.section(&RawSection { id, data: &linked[range.start as usize..range.end as usize] });
         }
     }
