@@ -4,6 +4,7 @@
 use std::rc::Rc;
 
 use dripgate::algorithm::{Algorithm, Counter, DAY_US, Period, Rule, SECOND_US, Step};
+use dripgate::config::Config;
 use dripgate::host::MemoryHost;
 use dripgate::redis::{Answer, Commands, Failure, Reply, decode_counter, encode_counter};
 use dripgate::table::Table;
@@ -101,11 +102,14 @@ fn any_step(rng: &mut Rng, rule: &Rule, mark: u64) -> Step {
 #[test]
 fn every_store_carries_out_every_step_alike() {
     let mut stores = Stores::new();
+    let Ok(Config::Filter(policy)) = Config::from_bytes(br#"{"limits": {"name": "a", "rate": "1/s"}}"#) else {
+        panic!()
+    };
     for seed in 0..300 {
         let (mut rng, algorithm, key) = (Rng::with_seed(seed), store::KINDS[seed as usize % 5], seed.to_string());
         let (host, period) = (Rc::new(MemoryHost::new(seed)), any_period(&mut rng, algorithm));
         let (table, mut rule, mut marks) =
-            (Table::new(host.clone(), "", 10), any_rule(&mut rng, algorithm, period), vec![0]);
+            (Table::new(host.clone(), &policy, ""), any_rule(&mut rng, algorithm, period), vec![0]);
         let (id, mut now_us, mut history) = (table.id(0, 0), START_US + rng.u64(..DAY_US), Vec::new());
         // On some seeds the clock also steps back, which the table's clocks never do.
         let steps_back = seed % 3 == 0;

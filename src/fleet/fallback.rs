@@ -13,8 +13,10 @@ pub fn copy(claim: &Claim, mut counter: Counter, store_us: u64, table: &Table, n
     if !counter.is_aligned() {
         counter.shift(now.monotonic_us.cast_signed() - store_us.cast_signed());
     }
+    let mut page = table.open(claim.counter, &claim.rule);
+    page.put(claim.counter, &counter, now);
     // If another worker wrote first, its copy is as good.
-    let _ = table.commit(&mut table.open(claim.counter, &claim.rule), &counter, now);
+    let _ = table.commit(&page);
 }
 
 /// How many units the copy counts for each one admitted here: as if every proxy did the same.

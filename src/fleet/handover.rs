@@ -81,7 +81,7 @@ pub fn take(policy: &Policy, table: &Table, now: Now) -> Vec<(Claim, Step)> {
             && [ban_us, units, extra].iter().all(|number| *number < 1 << 53);
         let step = Step::from_numbers([code, units, extra])
             .filter(|step| is_sound && !matches!(step, Step::Take { .. } | Step::Lease { .. }))?;
-        Some((Claim { limit, digest, counter: table.id(identity, digest), rule, cost: 1 }, step))
+        Some((Claim { limit, digest, counter: table.id(limit, digest), rule, cost: 1 }, step))
     };
     ours.into_iter().filter_map(write).collect()
 }

@@ -17,7 +17,7 @@ impl Limiter {
         for (at, finding) in claim::findings(&self.policy, reader) {
             let limit = &self.policy.limits[at];
             let mut add = |digest, rule: Rule, cost, state| {
-                let claim = Claim { limit: at, digest, counter: self.table.id(limit.identity, digest), rule, cost };
+                let claim = Claim { limit: at, digest, counter: self.table.id(at, digest), rule, cost };
                 let stage = Stage { queued: rule.queue > 0, fleet: limit.is_fleet() };
                 let source = if stage.fleet { Source::Fleet } else { Source::Local };
                 charges.push(Charge {

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::stream::Charge;
-use crate::algorithm::{Algorithm, Counter, Rule, SLOT_RENEWAL_US, Step, Verdict};
+use crate::algorithm::{Algorithm, Rule, SLOT_RENEWAL_US, Step, Verdict};
 use crate::claim::{Claim, Outcome, Receipt, Settlement, Source};
 use crate::table::{CounterId, Now, Opened, Table};
 
@@ -12,78 +12,95 @@ pub struct Local {
     /// The slots that this worker holds, by counter.
     slots: HashMap<CounterId, (Rule, u64)>,
     renew_at_us: u64,
+    /// Empty between requests, and kept to spare their allocation.
+    pages: Vec<Opened>,
     checks: Vec<Check>,
 }
 
-/// A charge between the reading of its page and the writing.
+/// A charge that has been tried on a copy of its page.
 struct Check {
-    at: usize,
-    page: Opened,
-    result: Option<(Counter, Verdict)>,
+    charge: usize,
+    page: usize,
+    verdict: Verdict,
+    changes_page: bool,
 }
 
 impl Local {
     pub fn new(holder: u64) -> Self {
-        Self { holder, slots: HashMap::default(), renew_at_us: 0, checks: Vec::new() }
+        Self { holder, slots: HashMap::default(), renew_at_us: 0, pages: Vec::new(), checks: Vec::new() }
     }
 
     /// Checks all, then charges all. Only a race with another worker can leave some paid and one
-    /// refused. Returns the time that it read.
+    /// refused, or some still open. Returns the time that it read.
     pub fn charge(&mut self, charges: &mut [Charge], is_next: impl Fn(&Charge) -> bool, table: &Table) -> Now {
-        let open = |charge: &Charge| table.open(charge.claim.counter, &charge.claim.rule);
-        // Kept between requests, and changed in place: in wasm each large move is a call out to memmove.
+        let now = self.check(charges, is_next, table);
         let mut checks = std::mem::take(&mut self.checks);
-        checks.extend(charges.iter().enumerate().filter(|(_, charge)| is_next(charge)).map(|(at, charge)| Check {
-            at,
-            page: open(charge),
-            result: None,
-        }));
-        let (now, mut refused) = (table.now(), false);
-        for Check { at, page, result } in &mut checks {
-            let claim = &charges[*at].claim;
-            let mut counter = page.counter(&claim.rule, now);
-            let verdict = self.take(claim, &mut counter, now.for_rule(&claim.rule));
-            refused |= !verdict.is_admitted();
-            *result = Some((counter, verdict));
-        }
-        for Check { at, page, result } in &mut checks {
-            let (charge, Some((counter, verdict))) = (&mut charges[*at], result) else {
-                continue;
-            };
-            let (claim, mut verdict) = (&charge.claim, *verdict);
-            if let (Verdict::Admitted { mut standing, .. }, true) = (verdict, refused) {
-                standing.remaining += claim.cost;
-                charge.pass_over(standing, now);
-                continue;
+        if checks.iter().all(|check| check.verdict.is_admitted()) {
+            for page in 0..self.pages.len() {
+                let is_stored = table.commit(&self.pages[page]);
+                for check in checks.iter().filter(|check| check.page == page) {
+                    self.decide(&mut charges[check.charge], is_stored.then_some(check.verdict), table, now);
+                }
             }
-            // A refusal is stored too: it may have begun a ban, or brought in new numbers.
-            if !table.commit(page, counter, now) {
-                verdict = table.update(claim.counter, &claim.rule, |counter, now_us| self.take(claim, counter, now_us));
-                refused |= !verdict.is_admitted();
+        } else {
+            let mut is_refused = false;
+            for check in checks.iter().filter(|check| !check.verdict.is_admitted()) {
+                // A refusal that begins a ban or brings in new numbers is stored, without its page's other charges.
+                self.decide(&mut charges[check.charge], (!check.changes_page).then_some(check.verdict), table, now);
+                is_refused |= charges[check.charge].is_refused();
             }
-            // After a race the turn counts from a later reading, and must not come early.
-            let decided = if claim.rule.queue > 0 { table.now() } else { now };
-            if verdict.is_admitted() && claim.rule.algorithm == Algorithm::Concurrency {
-                self.slots.entry(claim.counter).or_insert((claim.rule, 0)).1 += claim.cost;
+            for check in checks.iter().filter(|_| is_refused) {
+                if let Verdict::Admitted { standing, .. } = check.verdict {
+                    charges[check.charge].pass_over(standing, now);
+                }
             }
-            charge.decide(Outcome::Counted(verdict, Source::Local), decided);
         }
         checks.clear();
         self.checks = checks;
+        self.pages.clear();
         now
     }
 
-    fn take(&self, claim: &Claim, counter: &mut Counter, now_us: u64) -> Verdict {
-        counter.take(claim.cost, &claim.rule, self.holder, now_us)
+    fn check(&mut self, charges: &[Charge], is_next: impl Fn(&Charge) -> bool, table: &Table) -> Now {
+        let claims =
+            || charges.iter().enumerate().filter(|(_, charge)| is_next(charge)).map(|(at, charge)| (at, &charge.claim));
+        for (_, claim) in claims() {
+            if !self.pages.iter().any(|page| page.holds(claim.counter)) {
+                self.pages.push(table.open(claim.counter, &claim.rule));
+            }
+        }
+        let now = table.now();
+        for (charge, Claim { counter: id, rule, cost, .. }) in claims() {
+            for (page, opened) in self.pages.iter_mut().enumerate().filter(|(_, page)| page.holds(*id)) {
+                let mut counter = opened.counter(*id, rule, now);
+                let verdict = counter.take(*cost, rule, self.holder, now.for_rule(rule));
+                self.checks.push(Check { charge, page, verdict, changes_page: opened.put(*id, &counter, now) });
+            }
+        }
+        now
+    }
+
+    /// With no verdict that stands, it makes the charge anew, by itself.
+    fn decide(&mut self, charge: &mut Charge, verdict: Option<Verdict>, table: &Table, now: Now) {
+        let Claim { counter, rule, cost, .. } = &charge.claim;
+        let verdict = verdict.unwrap_or_else(|| {
+            table.update(*counter, rule, |counter, now_us| counter.take(*cost, rule, self.holder, now_us))
+        });
+        // After a race the turn counts from a later reading, and must not come early.
+        let decided = if rule.queue > 0 { table.now() } else { now };
+        if verdict.is_admitted() && rule.algorithm == Algorithm::Concurrency {
+            self.slots.entry(*counter).or_insert((*rule, 0)).1 += cost;
+        }
+        charge.decide(Outcome::Counted(verdict, Source::Local), decided);
     }
 
     /// Learns a claim's standing and wait without charging it. For a fleet limit the table holds
     /// what the store last said.
     pub fn look(&self, charge: &mut Charge, table: &Table) -> Now {
-        let Claim { counter, rule, cost, .. } = charge.claim;
-        let page = table.open(counter, &rule);
+        let Claim { counter: id, rule, cost, .. } = charge.claim;
+        let page = table.open(id, &rule);
         let now = table.now();
-        let (mut counter, now_us) = (page.counter(&rule, now), now.for_rule(&rule));
+        let (mut counter, now_us) = (page.counter(id, &rule, now), now.for_rule(&rule));
         counter.advance(&rule, now_us);
         if charge.is_open() && !counter.fits(cost, &rule, now_us) {
             charge.decide(Outcome::Counted(counter.refusal(cost, &rule, now_us), charge.source), now);

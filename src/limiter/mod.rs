@@ -51,7 +51,7 @@ impl Limiter {
     pub fn new(policy: Rc<Policy>, default_namespace: &str, host: Rc<dyn Host>) -> Self {
         // Exact in a Lua double, and never 0.
         let holder = host.random() >> 16 | 1;
-        let table = Table::new(host, policy.namespace.as_deref().unwrap_or(default_namespace), policy.max_keys);
+        let table = Table::new(host, &policy, default_namespace);
         let now = table.now();
         Self {
             fleet: Fleet::new(&policy, holder, now),

@@ -106,7 +106,8 @@ impl Charge {
     }
 
     /// It would have fitted, but another limit refused.
-    pub fn pass_over(&mut self, standing: Standing, now: Now) {
+    pub fn pass_over(&mut self, mut standing: Standing, now: Now) {
+        standing.remaining += self.claim.cost;
         (self.state, self.standing) = (State::Settled, Some((standing, now.monotonic_us)));
     }
 

@@ -3,6 +3,7 @@
 //! Shared data can never delete a name, so the names are a fixed set of pages. A secret hash places
 //! each counter in one page, and a page changes by compare-and-set.
 
+mod group;
 mod page;
 mod proxy;
 mod varint;
@@ -13,14 +14,16 @@ use siphasher::sip::SipHasher13;
 use siphasher::sip128;
 
 use crate::algorithm::{Counter, Rule, Step};
+use crate::config::Policy;
 use crate::hex::hex;
 use crate::host::{Host, Metric};
+use group::Seat;
 use page::{Bounds, Page};
 pub use proxy::Proxy;
 
 /// Counters per page at `max_keys`. A page holds three times as many before it forgets one, which
-/// chance alone brings about for fewer than one page in 10¹⁸.
-const MEAN_COUNTERS: u64 = 32;
+/// chance alone brings about for fewer than one page in 10¹¹, even if all come in full groups.
+const MEAN_COUNTERS: u64 = 60;
 /// Sets vary in size, so their pages are fewer, and bounded in bytes too.
 const MEAN_SETS: u64 = 64;
 const SET_PAGE_BYTES: usize = 32 * 1024;
@@ -99,17 +102,31 @@ impl Name {
     }
 }
 
-/// A counter's page as it was when read.
+/// A copy of a counter's page, whose changes count once it is committed.
 pub struct Opened {
+    id: CounterId,
     name: Name,
     cas: u32,
     page: Page,
     bounds: Bounds,
+    /// How many counters its changes have forgotten; `None` while it is as it was read.
+    forgotten: Option<u64>,
 }
 
 impl Opened {
-    pub fn counter(&self, rule: &Rule, now: Now) -> Counter {
-        self.page.counter().unwrap_or_else(|| Counter::new(rule, now.for_rule(rule)))
+    /// Whether it serves this counter too.
+    pub fn holds(&self, id: CounterId) -> bool {
+        self.id.place == id.place && page::are_siblings(self.id.fingerprint, id.fingerprint)
+    }
+
+    pub fn counter(&self, id: CounterId, rule: &Rule, now: Now) -> Counter {
+        self.page.counter(id.fingerprint).unwrap_or_else(|| Counter::new(rule, now.for_rule(rule)))
+    }
+
+    /// Says whether that changed the page.
+    pub fn put(&mut self, id: CounterId, counter: &Counter, now: Now) -> bool {
+        let forgotten = self.page.put(id.fingerprint, counter, self.bounds, now);
+        forgotten.inspect(|forgotten| *self.forgotten.get_or_insert(0) += forgotten).is_some()
     }
 }
 
@@ -117,15 +134,19 @@ pub struct Table {
     pub host: Rc<dyn Host>,
     name: Name,
     regions: [Region; 2],
+    /// By each limit's place in the policy.
+    seats: Vec<Seat>,
     proxy: Proxy,
     sweep_cursor: u64,
 }
 
 impl Table {
-    pub fn new(host: Rc<dyn Host>, namespace: &str, max_keys: u64) -> Self {
-        let name = Name::new(namespace);
+    /// `default_namespace` stands in where the policy names none.
+    pub fn new(host: Rc<dyn Host>, policy: &Policy, default_namespace: &str) -> Self {
+        let (name, max_keys) = (Name::new(policy.namespace.as_deref().unwrap_or(default_namespace)), policy.max_keys);
+        let seats = group::seats(&*host, name.with(b'g', 0).as_str(), &policy.limits);
         let (proxy, ()) = Proxy::update(&*host, name.as_str(), |proxy| proxy.max_keys = proxy.max_keys.max(max_keys));
-        Self { sweep_cursor: host.random() >> 1, host, name, regions: Region::both(max_keys), proxy }
+        Self { sweep_cursor: host.random() >> 1, host, name, regions: Region::both(max_keys), seats, proxy }
     }
 
     pub fn now(&self) -> Now {
@@ -149,13 +170,14 @@ impl Table {
         self.host.update(self.name.with(b'h', 0).as_str(), change)
     }
 
-    pub fn id(&self, limit_identity: u64, key_digest: u128) -> CounterId {
-        let mut bytes = [0; 24];
-        bytes[..8].copy_from_slice(&limit_identity.to_le_bytes());
+    /// `limit` is its place in the policy.
+    pub fn id(&self, limit: usize, key_digest: u128) -> CounterId {
+        let (seat, mut bytes) = (self.seats[limit], [0; 24]);
+        bytes[..8].copy_from_slice(&seat.group.to_le_bytes());
         bytes[8..].copy_from_slice(&key_digest.to_le_bytes());
         let [low, high] = self.proxy.secret;
-        let (place, fingerprint) = sip128::SipHasher13::new_with_keys(low, high).hash(&bytes).as_u64();
-        CounterId { place, fingerprint }
+        let (place, hash) = sip128::SipHasher13::new_with_keys(low, high).hash(&bytes).as_u64();
+        CounterId { place, fingerprint: page::fingerprint(hash, seat.number) }
     }
 
     /// Read the clock after this, never before: only then is it no earlier than the page's writer's.
@@ -163,13 +185,14 @@ impl Table {
         let region = &self.regions[usize::from(rule.algorithm.is_set())];
         let name = self.name.page(region, id.place % region.pages);
         let shared = self.host.get(name.as_str());
-        Opened { name, cas: shared.cas, page: Page::open(shared.value, id.fingerprint), bounds: region.bounds }
+        let page = Page::open(shared.value, id.fingerprint);
+        Opened { id, name, cas: shared.cas, page, bounds: region.bounds, forgotten: None }
     }
 
-    /// Stores the counter, unless its page has changed since it was opened.
+    /// Stores the page, unless another worker has changed it since it was opened.
     #[must_use]
-    pub fn commit(&self, opened: &mut Opened, counter: &Counter, now: Now) -> bool {
-        let Some(forgotten) = opened.page.put(counter, opened.bounds, now) else {
+    pub fn commit(&self, opened: &Opened) -> bool {
+        let Some(forgotten) = opened.forgotten else {
             return true;
         };
         let stored = self.host.set(opened.name.as_str(), opened.page.bytes(), opened.cas);
@@ -185,9 +208,10 @@ impl Table {
         loop {
             let mut opened = self.open(id, rule);
             let now = self.now();
-            let mut counter = opened.counter(rule, now);
+            let mut counter = opened.counter(id, rule, now);
             let result = change(&mut counter, now.for_rule(rule));
-            if self.commit(&mut opened, &counter, now) {
+            opened.put(id, &counter, now);
+            if self.commit(&opened) {
                 return result;
             }
         }

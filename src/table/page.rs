@@ -2,7 +2,8 @@
 //!
 //! A page is a version byte and then entries. An entry is a 6-byte fingerprint, its expiry in
 //! monotonic seconds (4 bytes), the length of the counter (LEB128) and the counter. Finding an entry
-//! and freeing expired ones read no counter.
+//! and freeing expired ones read no counter. A fingerprint's low two bits are its limit's seat, so
+//! the counters that a group has for one key, its siblings, differ only in those.
 
 use std::ops::Range;
 
@@ -10,9 +11,19 @@ use super::{Now, varint};
 use crate::algorithm::{Counter, SECOND_US};
 
 const VERSION: u8 = 1;
+const FIRST_ENTRY: usize = 1;
 const FINGERPRINT_BYTES: usize = 6;
 const FINGERPRINT_MASK: u64 = (1 << (8 * FINGERPRINT_BYTES)) - 1;
+const SEAT_MASK: u64 = 3;
 const HEAD_BYTES: usize = FINGERPRINT_BYTES + 4;
+
+pub fn fingerprint(hash: u64, seat: u64) -> u64 {
+    hash & FINGERPRINT_MASK & !SEAT_MASK | seat
+}
+
+pub fn are_siblings(fingerprint: u64, other: u64) -> bool {
+    fingerprint ^ other <= SEAT_MASK
+}
 
 #[derive(Clone, Copy)]
 pub struct Bounds {
@@ -20,7 +31,6 @@ pub struct Bounds {
     pub bytes: usize,
 }
 
-#[derive(Clone)]
 struct Entry {
     fingerprint: u64,
     expiry_s: u32,
@@ -62,14 +72,14 @@ impl Entry {
 }
 
 fn entries(page: &[u8]) -> impl Iterator<Item = Entry> {
-    std::iter::successors(Entry::at(page, 1), |entry| Entry::at(page, entry.counter.end))
+    std::iter::successors(Entry::at(page, FIRST_ENTRY), |entry| Entry::at(page, entry.counter.end))
 }
 
-/// A page, opened for the counter with one fingerprint.
+/// A page, opened for one counter and its siblings.
 pub struct Page {
     bytes: Vec<u8>,
-    fingerprint: u64,
-    found: Option<Entry>,
+    /// None of them has an entry before this one.
+    start: usize,
 }
 
 impl Page {
@@ -78,27 +88,34 @@ impl Page {
         if bytes.first() != Some(&VERSION) {
             bytes = vec![VERSION];
         }
-        let fingerprint = fingerprint & FINGERPRINT_MASK;
-        let mut found = Entry::at(&bytes, 1);
-        while let Some(other) = found.as_ref().filter(|entry| entry.fingerprint != fingerprint) {
-            found = Entry::at(&bytes, other.counter.end);
+        let mut start = FIRST_ENTRY;
+        while let Some(other) = Entry::at(&bytes, start).filter(|entry| !are_siblings(entry.fingerprint, fingerprint)) {
+            start = other.counter.end;
         }
-        Self { bytes, fingerprint, found }
+        Self { bytes, start }
     }
 
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 
-    pub fn counter(&self) -> Option<Counter> {
-        self.found.as_ref()?.load(&self.bytes)
+    fn find(&self, fingerprint: u64) -> Option<Entry> {
+        let mut entry = Entry::at(&self.bytes, self.start)?;
+        while entry.fingerprint != fingerprint {
+            entry = Entry::at(&self.bytes, entry.counter.end)?;
+        }
+        Some(entry)
+    }
+
+    pub fn counter(&self, fingerprint: u64) -> Option<Counter> {
+        self.find(fingerprint)?.load(&self.bytes)
     }
 
     /// Stores the counter and says how many live ones were forgotten to make space, or `None` if
     /// the page is as it was.
-    pub fn put(&mut self, counter: &Counter, bounds: Bounds, now: Now) -> Option<u64> {
-        let entry = self.encode(counter, now);
-        match self.found.take() {
+    pub fn put(&mut self, fingerprint: u64, counter: &Counter, bounds: Bounds, now: Now) -> Option<u64> {
+        let entry = encode(fingerprint, counter, now);
+        match self.find(fingerprint) {
             Some(old) if self.bytes[old.span()] == entry => return None,
             Some(old) if old.span().len() == entry.len() => {
                 self.bytes[old.span()].copy_from_slice(&entry);
@@ -117,45 +134,23 @@ impl Page {
             let worth = |entry: &Entry| {
                 entry.load(&self.bytes).map_or(0, |counter| counter.worth(now.us(counter.is_aligned())))
             };
-            let Some((worth, victim)) =
-                entries(&self.bytes).map(|entry| (worth(&entry), entry)).min_by_key(|(worth, _)| *worth)
+            // Siblings are new together, and would only ever push each other out.
+            let strangers = entries(&self.bytes).filter(|entry| !are_siblings(entry.fingerprint, fingerprint));
+            let Some((worth, victim)) = strangers.map(|entry| (worth(&entry), entry)).min_by_key(|(worth, _)| *worth)
             else {
                 break;
             };
             self.bytes.drain(victim.span());
+            self.start = FIRST_ENTRY;
             forgotten += u64::from(worth > 0);
         }
         self.bytes.extend_from_slice(&entry);
         Some(forgotten)
     }
 
-    /// A counter that equals a fresh one needs no entry.
-    fn encode(&self, counter: &Counter, now: Now) -> Vec<u8> {
-        let life_us = counter.expiry_us().saturating_sub(now.us(counter.is_aligned()));
-        if life_us == 0 {
-            return Vec::new();
-        }
-        let expiry_s = u32::try_from(now.monotonic_us.saturating_add(life_us).div_ceil(SECOND_US)).unwrap_or(u32::MAX);
-        let mut entry = Vec::with_capacity(64);
-        entry.extend_from_slice(&self.fingerprint.to_le_bytes()[..FINGERPRINT_BYTES]);
-        entry.extend_from_slice(&expiry_s.to_le_bytes());
-        entry.push(0);
-        counter.save(&mut varint::Writer { bytes: &mut entry, last_time_us: u64::from(expiry_s) * SECOND_US });
-        while entry.pop_if(|byte| *byte == 0).is_some() {}
-        match entry.len() - HEAD_BYTES - 1 {
-            length @ ..0x80 => entry[HEAD_BYTES] = length as u8,
-            length => {
-                let mut prefix = Vec::new();
-                varint::write(&mut prefix, length as u64);
-                entry.splice(HEAD_BYTES..=HEAD_BYTES, prefix);
-            }
-        }
-        entry
-    }
-
     /// Drops expired entries, and any bytes that are no entry. Says whether there were any.
     pub fn prune(&mut self, now: Now) -> bool {
-        let (mut read, mut written) = (1, 1);
+        let (mut read, mut written) = (FIRST_ENTRY, FIRST_ENTRY);
         while let Some(entry) = Entry::at(&self.bytes, read) {
             if entry.expiry_us() > now.monotonic_us {
                 if written < read {
@@ -166,7 +161,34 @@ impl Page {
             read = entry.counter.end;
         }
         let changed = written < self.bytes.len();
-        self.bytes.truncate(written);
+        if changed {
+            self.bytes.truncate(written);
+            self.start = FIRST_ENTRY;
+        }
         changed
     }
+}
+
+/// A counter that equals a fresh one needs no entry.
+fn encode(fingerprint: u64, counter: &Counter, now: Now) -> Vec<u8> {
+    let life_us = counter.expiry_us().saturating_sub(now.us(counter.is_aligned()));
+    if life_us == 0 {
+        return Vec::new();
+    }
+    let expiry_s = u32::try_from(now.monotonic_us.saturating_add(life_us).div_ceil(SECOND_US)).unwrap_or(u32::MAX);
+    let mut entry = Vec::with_capacity(64);
+    entry.extend_from_slice(&fingerprint.to_le_bytes()[..FINGERPRINT_BYTES]);
+    entry.extend_from_slice(&expiry_s.to_le_bytes());
+    entry.push(0);
+    counter.save(&mut varint::Writer { bytes: &mut entry, last_time_us: u64::from(expiry_s) * SECOND_US });
+    while entry.pop_if(|byte| *byte == 0).is_some() {}
+    match entry.len() - HEAD_BYTES - 1 {
+        length @ ..0x80 => entry[HEAD_BYTES] = length as u8,
+        length => {
+            let mut prefix = Vec::new();
+            varint::write(&mut prefix, length as u64);
+            entry.splice(HEAD_BYTES..=HEAD_BYTES, prefix);
+        }
+    }
+    entry
 }

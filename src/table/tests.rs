@@ -5,16 +5,25 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::algorithm::{Algorithm, DAY_US, Period, SECOND_US};
+use crate::config::{Config, MAX_KEYS};
 use crate::host::{MemoryHost, Shared};
 
 fn daily(algorithm: Algorithm, count: u64) -> Rule {
     Rule::new(algorithm, count, Period::Every { us: DAY_US })
 }
 
+/// For three limits with one key, which make a group.
+fn table_on(host: Rc<dyn Host>, namespace: &str, max_keys: u64) -> Table {
+    let limits = ["a", "b", "c"].map(|name| serde_json::json!({"name": name, "rate": "1/s"}));
+    let config = Config::from_value(serde_json::json!({"max_keys": max_keys, "limits": limits}));
+    let Ok(Config::Filter(policy)) = config else { panic!("{config:?}") };
+    Table::new(host, &policy, namespace)
+}
+
 fn table(max_keys: u64) -> (Rc<MemoryHost>, Table) {
     let host = Rc::new(MemoryHost::new(7));
     host.wall_offset_us.set(20_000 * DAY_US.cast_signed());
-    (host.clone(), Table::new(host, "test", max_keys))
+    (host.clone(), table_on(host, "test", max_keys))
 }
 
 fn passes(table: &Table, rule: &Rule, key: u128) -> bool {
@@ -34,6 +43,27 @@ fn no_counter_is_forgotten_up_to_max_keys() {
         assert!((0..max_keys).all(|key| !passes(&table, &rule, key.into())));
         assert_eq!(host.metric(Metric::Forgotten), 0);
     }
+}
+
+#[test]
+fn the_chance_of_forgetting_one_is_below_1_in_100_000_even_in_full_groups() {
+    for max_keys in [1_000, 1_000_000, MAX_KEYS] {
+        let [region, _] = Region::both(max_keys);
+        let mean = max_keys as f64 / region.pages as f64 / group::SEATS as f64;
+        let too_many = (region.bounds.counters / group::SEATS + 1) as f64;
+        // Chernoff's bound on a Poisson tail.
+        let for_one_page = (too_many - mean + too_many * (mean / too_many).ln()).exp();
+        assert!(for_one_page * (region.pages as f64) < 1e-5, "{max_keys}");
+    }
+}
+
+#[test]
+fn a_newcomers_counters_do_not_push_each_other_out_of_a_full_page() {
+    let ((_, table), exhausted, roomy) = (table(2), daily(Algorithm::TokenBucket, 1), daily(Algorithm::TokenBucket, 2));
+    assert!((1..=6).all(|key| passes(&table, &exhausted, key)));
+    let take = |limit| table.update(table.id(limit, 0), &roomy, |counter, now_us| counter.take(1, &roomy, 1, now_us));
+    let admitted = [(); 3].map(|()| (0..3).filter(|limit| take(*limit).is_admitted()).count());
+    assert_eq!(admitted, [3, 3, 0]);
 }
 
 #[test]
@@ -68,7 +98,7 @@ fn long_logs_keep_to_their_own_budget() {
 fn sweeps_free_expired_counters_even_those_of_a_larger_max_keys() {
     let ((host, large), rule) = (table(20_000), daily(Algorithm::TokenBucket, 1));
     (0..20_000).for_each(|key| assert!(passes(&large, &rule, key)));
-    let (mut small, (names, bytes)) = (Table::new(host.clone(), "test", 100), host.size());
+    let (mut small, (names, bytes)) = (table_on(host.clone(), "test", 100), host.size());
     (0..SWEEPS_PER_ROUND).for_each(|_| small.sweep());
     assert_eq!(host.size(), (names, bytes));
     host.monotonic_us.set(DAY_US);
@@ -80,8 +110,8 @@ fn sweeps_free_expired_counters_even_those_of_a_larger_max_keys() {
 #[test]
 fn namespaces_share_nothing() {
     let ((host, one), rule) = (table(10), daily(Algorithm::TokenBucket, 1));
-    assert!(passes(&one, &rule, 0) && passes(&Table::new(host.clone(), "other", 10), &rule, 0));
-    assert!(!passes(&Table::new(host, "test", 10), &rule, 0));
+    assert!(passes(&one, &rule, 0) && passes(&table_on(host.clone(), "other", 10), &rule, 0));
+    assert!(!passes(&table_on(host, "test", 10), &rule, 0));
 }
 
 #[test]
@@ -100,16 +130,17 @@ fn windows_follow_the_wall_clock_forward_but_not_back_and_buckets_neither() {
 #[test]
 fn what_a_release_stored_still_opens() {
     let (host, _) = table(1);
-    let stored: [(&str, &str); 3] = [
+    let stored = [
+        (
+            "dg9da9b8fb378dc000000",
+            "016db0ab52383c81ca00000e01f1d6e7030005828c1580950305016366caecb9805101000c028480e6bf33828c15030005",
+        ),
+        ("dg9da9b8fb378dg000000", "010000000000000091a5fc899101251ea854d52f6333f500b8920e364347ee70"),
         (
             "dg9da9b8fb378dp000000",
             "0100000000000000c7cf3d0c60452eb7c98e12662dd6615500002c5a9b23060001000000000000000f45c6652a726d5d01000000000000000000000000000000",
         ),
-        (
-            "dg9da9b8fb378dc000000",
-            "014998d4f6089581ca00000e01f1d6e7030005828c1580950305a1ee3cbac964805101000c028480e6bf33828c15030005",
-        ),
-        ("dg9da9b8fb378ds000000", "0197d3fa92bb8c81510100110405039188e4030001904d0001904d0001"),
+        ("dg9da9b8fb378ds000000", "0161d98d5aeab381510100110405039188e4030001904d0001904d0001"),
     ];
     for (name, hex) in stored {
         let bytes: Vec<u8> =
@@ -117,7 +148,7 @@ fn what_a_release_stored_still_opens() {
         assert!(host.set(name, &bytes, host.get(name).cas));
     }
     host.monotonic_us.set(SECOND_US);
-    let table = Table::new(host, "test", 1);
+    let table = table_on(host, "test", 1);
     for (key, algorithm) in
         [Algorithm::TokenBucket, Algorithm::FixedWindow, Algorithm::SlidingLog].into_iter().enumerate()
     {
@@ -133,7 +164,7 @@ fn lengths_and_offsets_that_cannot_be_count_as_nothing() {
         *page = [&[1; 11][..], &[0xff; 9], &[1]].concat()
     });
     host.update(table.name.as_str(), |proxy| proxy[24..32].copy_from_slice(&i64::MAX.to_le_bytes()));
-    let table = Table::new(host, "test", 1);
+    let table = table_on(host, "test", 1);
     assert_eq!([(); 2].map(|()| passes(&table, &rule, 0)), [true, false]);
 }
 
@@ -192,10 +223,10 @@ proptest! {
             clock.monotonic_us.update(|us| us + 1);
             theirs.next().flatten().into_iter().for_each(|key| their_request(&other, key));
         }) as Box<dyn FnMut()>);
-        let table = Table::new(Rc::new(Interrupted { host: host.clone(), interruption }), "test", max_keys);
+        let table = table_on(Rc::new(Interrupted { host: host.clone(), interruption }), "test", max_keys);
         ours.into_iter().for_each(|key| request(&table, key));
 
-        prop_assert!(host.size().1 <= 3 * max_keys as usize * 32 + 70);
+        prop_assert!(host.size().1 <= 3 * max_keys as usize * 32 + 102);
         for (sent, admitted) in *tally.borrow() {
             prop_assert!(admitted == count.min(sent) || (admitted > count && host.metric(Metric::Forgotten) > 0));
         }

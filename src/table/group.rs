@@ -1,0 +1,70 @@
+//! Groups of limits whose counters for a key share a page, so that a request reads and writes it once.
+//!
+//! A limit gets its seat when the proxy first sees it. Seats are stored, because under another one it
+//! would not find its counters: a version, then each group's identities, all in 8-byte words.
+
+use foldhash::HashMap;
+
+use crate::config::Limit;
+use crate::host::Host;
+use crate::request::AttributeId;
+
+pub const SEATS: usize = 3;
+const VERSION: [u8; 8] = 1u64.to_le_bytes();
+const VACANT: u64 = 0;
+/// From here on nothing is added, and each new limit stands alone.
+const MAX_GROUPS: usize = 50_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Seat {
+    /// The identity of the group's first limit.
+    pub group: u64,
+    pub number: u64,
+}
+
+/// Each limit's seat, by its place in the policy.
+pub fn seats(host: &dyn Host, name: &str, limits: &[Limit]) -> Vec<Seat> {
+    host.update(name, |bytes| {
+        let words = bytes.strip_prefix(&VERSION).unwrap_or_default().as_chunks().0;
+        let mut groups: Vec<[u64; SEATS]> =
+            words.as_chunks().0.iter().map(|group| group.map(u64::from_le_bytes)).collect();
+        let seats = seat(&mut groups, limits);
+        let words = groups.as_flattened().iter().map(|identity| identity.to_le_bytes());
+        *bytes = [VERSION].into_iter().chain(words).flatten().collect();
+        seats
+    })
+}
+
+fn seat(groups: &mut Vec<[u64; SEATS]>, limits: &[Limit]) -> Vec<Seat> {
+    let mut places: HashMap<u64, usize> = groups.as_flattened().iter().copied().zip(0..).collect();
+    // For each key, the group that its next new limit joins.
+    let mut joinable: HashMap<&[AttributeId], usize> = HashMap::default();
+    // A fleet limit is not charged in the table, and a few sets could fill a page.
+    let may_share = |limit: &Limit| !limit.is_fleet() && !limit.algorithm.is_set();
+    for limit in limits.iter().filter(|limit| may_share(limit)) {
+        let group = places.get(&limit.identity).map(|place| place / SEATS);
+        joinable.extend(group.filter(|group| groups[*group].contains(&VACANT)).map(|group| (&limit.key[..], group)));
+    }
+    // Those with no match go first, since they always apply together.
+    for has_match in [false, true] {
+        for limit in limits.iter().filter(|limit| limit.matcher.is_some() == has_match) {
+            if places.contains_key(&limit.identity) || groups.len() >= MAX_GROUPS {
+                continue;
+            }
+            let vacancy = |group: &usize| Some((*group, groups[*group].iter().position(|seat| *seat == VACANT)?));
+            let joined = joinable.get(&limit.key[..]).filter(|_| may_share(limit)).and_then(vacancy);
+            let (group, number) = joined.unwrap_or_else(|| {
+                groups.push([VACANT; SEATS]);
+                (groups.len() - 1, 0)
+            });
+            groups[group][number] = limit.identity;
+            places.insert(limit.identity, group * SEATS + number);
+            joinable.extend(may_share(limit).then_some((&limit.key[..], group)));
+        }
+    }
+    let seat_of = |limit: &Limit| match places.get(&limit.identity) {
+        Some(place) => Seat { group: groups[place / SEATS][0], number: (place % SEATS) as u64 },
+        None => Seat { group: limit.identity, number: 0 },
+    };
+    limits.iter().map(seat_of).collect()
+}
