@@ -16,15 +16,14 @@ use crate::print_heading;
 
 /// Limitador's throughput against no filter in an earlier measurement, for runs without it.
 const RECORDED_PEER: f64 = 0.30;
-const AMPLE: u64 = 100_000_000;
+pub const AMPLE: u64 = 100_000_000;
 const PERIOD_S: u64 = 365 * 86_400;
 
-fn dripgate(nginx: &Nginx, count: u64) -> Contender {
-    let (redis, limit) = (
-        Redis::start(),
-        format!("limits: {{name: a, key: header.x-api-key, algorithm: fixed_window, rate: {count}/{PERIOD_S}s}}"),
-    );
-    let contender = nginx.behind("Dripgate", Setup::fleet(&limit, &redis), 1);
+pub fn dripgate(nginx: &Nginx, count: u64, change: impl FnOnce(&mut Setup)) -> Contender {
+    let redis = Redis::start();
+    let limit =
+        format!("limits: {{name: a, key: header.x-api-key, algorithm: fixed_window, rate: {count}/{PERIOD_S}s}}");
+    let contender = nginx.behind("Dripgate", Setup::fleet(&limit, &redis).with(change), 1);
     Contender { redis: Some(redis), ..contender }
 }
 
@@ -69,7 +68,7 @@ fn limitador(nginx: &Nginx, program: &Path, (label, storage): (&str, &str), coun
 fn limiters(nginx: &Nginx, peer: Option<&Path>, count: u64) -> Vec<Contender> {
     let storages = [("Limitador", "redis"), ("Limitador, cached", "redis_cached")];
     let peers = peer.into_iter().flat_map(|program| storages.map(|storage| limitador(nginx, program, storage, count)));
-    std::iter::once(dripgate(nginx, count)).chain(peers).collect()
+    std::iter::once(dripgate(nginx, count, |_| ())).chain(peers).collect()
 }
 
 /// Those that its clients sent, without those that their scripts made.

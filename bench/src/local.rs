@@ -68,25 +68,3 @@ pub fn throughput() {
     assert!(measurements.iter().all(|measurement| measurement.admitted == 0));
     print("workers: 1, keys: 1000, all refused", &contenders, &measurements);
 }
-
-/// Builds of the module, which `MODULES` lists, beside each other: for judging a change.
-pub fn modules() {
-    let (nginx, paths) = (Nginx::start(), std::env::var("MODULES").expect("MODULES='old.wasm new.wasm'"));
-    print_heading("Modules", &["Limits", "Filter", "Against native", "CPU µs"]);
-    for limits in [1, 3] {
-        let with_module = |path: &str| {
-            dripgate(limits, AMPLE).with(|setup| setup.plugin()["vm_config"]["code"]["local"]["filename"] = path.into())
-        };
-        let mut contenders = vec![nginx.behind("native", native(limits, AMPLE), 1)];
-        contenders.extend(paths.split(' ').map(|path| nginx.behind(path, with_module(path), 1)));
-        let measurements = compare_admitted(&nginx, &mut contenders, keys(1_000));
-        for (contender, measurement) in contenders.iter().zip(&measurements) {
-            println!(
-                "| {limits} | {} | {:.3} | {:.1} |",
-                contender.label,
-                measurement.against(&measurements[0]),
-                measurement.cpu_us_per_request()
-            );
-        }
-    }
-}

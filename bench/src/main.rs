@@ -8,6 +8,7 @@ mod features;
 mod fleet;
 mod load;
 mod local;
+mod modules;
 mod plot;
 mod soak;
 mod work;
@@ -29,7 +30,7 @@ const MEASUREMENTS: [(&str, fn()); 11] = [
 ];
 /// These run only when named.
 const OTHERS: [(&str, fn()); 4] =
-    [("work-loop", work::run_loop), ("modules", local::modules), ("soak", soak::run), ("plot", plot::draw)];
+    [("work-loop", work::run_loop), ("modules", modules::compare_builds), ("soak", soak::run), ("plot", plot::draw)];
 
 fn main() -> ExitCode {
     let (names, parts) = (std::env::args().skip(1).collect::<Vec<_>>(), [&MEASUREMENTS[..], &OTHERS].concat());
