@@ -6,6 +6,10 @@ use crate::config::Limit;
 
 /// With the grace that a bucket gives a returning lease, this makes the 250 ms in the guarantee.
 const LEASE_US: u64 = 100 * MILLISECOND_US;
+/// A lease that is over waits this long for the key's next command, to spare one of its own.
+const LINGER_US: u64 = 20 * MILLISECOND_US;
+/// Demand in the first moments of a span stands for at most this many times as much in all of it.
+const MAX_GROWTH: u64 = 8;
 const MIN_LEASED_CAPACITY: u64 = 200;
 /// A lease costs a command to return, so a key earns one with this many requests in a lease's life.
 const MIN_LEASED_REQUESTS: u64 = 3;
@@ -42,10 +46,12 @@ impl Demand {
         self.span_end_us + if self.current > 1 { LEASE_US } else { 0 }
     }
 
-    pub fn lease_for(&self, claim: &Claim) -> Option<Step> {
+    pub fn lease_for(&self, claim: &Claim, now_us: u64) -> Option<Step> {
         let requests = self.current.max(self.previous);
+        let elapsed_us = LEASE_US - self.span_end_us.saturating_sub(now_us).min(LEASE_US);
+        let expected = requests.max(self.current * LEASE_US / elapsed_us.clamp(LEASE_US / MAX_GROWTH, LEASE_US));
         // Twice, so that one lease outlasts a span in which demand grows.
-        let units = requests.saturating_mul(2 * claim.cost).min(claim.rule.capacity / 100);
+        let units = expected.saturating_mul(2 * claim.cost).min(claim.rule.capacity / 100);
         (requests >= MIN_LEASED_REQUESTS && units >= claim.cost).then_some(Step::Lease { units })
     }
 }
@@ -63,7 +69,7 @@ pub struct Lease {
     /// Without the unspent units, so that quota headers count down one request at a time.
     view: Snapshot,
     units: u64,
-    pub until_us: u64,
+    until_us: u64,
 }
 
 impl Lease {
@@ -80,6 +86,10 @@ impl Lease {
         }
         self.units = self.units.checked_sub(claim.cost)?;
         Some(self.view.counter.admit(claim.cost, &claim.rule, 0, self.view.store_us))
+    }
+
+    pub fn return_at_us(&self) -> u64 {
+        self.until_us + LINGER_US
     }
 
     /// The step that hands back what is unspent.

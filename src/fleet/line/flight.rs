@@ -41,8 +41,11 @@ impl Line {
             let later = self.waiters.split_off(self.waiters.len().min(MAX_TAKES));
             waiters = std::mem::replace(&mut self.waiters, later);
             steps.extend(waiters.iter().map(|waiter| (waiter.claim.rule, Step::Take { units: waiter.claim.cost })));
-            let lease =
-                self.demand.as_ref().filter(|_| !waiters.is_empty()).and_then(|demand| demand.lease_for(&self.claim));
+            let lease = self
+                .demand
+                .as_ref()
+                .filter(|_| !waiters.is_empty())
+                .and_then(|demand| demand.lease_for(&self.claim, now.monotonic_us));
             steps.extend(lease.map(|step| (rule, step)));
         }
         if steps.is_empty() {

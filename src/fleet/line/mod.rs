@@ -186,7 +186,7 @@ impl Line {
     /// Ends what has had its time, and decides the claims that can wait no longer.
     pub fn expire(&mut self, common: &mut Common, table: &Table, now: Now) {
         let (now_us, is_cut_off) = (now.monotonic_us, self.is_cut_off(common, now));
-        if self.lease.as_ref().is_some_and(|lease| lease.until_us <= now_us) {
+        if self.lease.as_ref().is_some_and(|lease| lease.return_at_us() <= now_us) {
             self.end_lease();
         }
         self.remembered.take_if(|remembered| remembered.until_us() <= now_us);
@@ -214,7 +214,7 @@ impl Line {
         let timers_us = [
             first_deadline_us(&self.waiters),
             self.flight.as_ref().map_or(0, |flight| first_deadline_us(&flight.waiters)),
-            self.lease.as_ref().map_or(0, |lease| lease.until_us),
+            self.lease.as_ref().map_or(0, |lease| lease.return_at_us()),
             self.remembered.as_ref().map_or(0, |remembered| remembered.until_us()),
             self.suspicion.map_or(0, |suspicion| suspicion.since_us + suspicion.backoff_us),
             self.demand.as_ref().map_or(0, Demand::expiry_us),
