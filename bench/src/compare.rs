@@ -54,6 +54,10 @@ pub fn compare(nginx: &Nginx, contenders: &mut [Contender], mut write: impl FnMu
         fastrand::shuffle(&mut order);
         for &at in &order {
             let (contender, measurement) = (&mut contenders[at], &mut measurements[at]);
+            if slices > 1 {
+                // Leases and the peer's cache have run out during the others' turns.
+                contender.load.run_for(SLICE, &mut write);
+            }
             let cpu_before_us = contender.cpu_us() + nginx.process.cpu_us();
             let slice = contender.load.run_for(slices * SLICE, &mut write);
             measurement.cpu_us += (contender.cpu_us() + nginx.process.cpu_us()).saturating_sub(cpu_before_us);

@@ -21,6 +21,7 @@ pub fn write(bytes: &mut Vec<u8>, mut number: u64) {
 #[inline(always)]
 pub fn read(bytes: &mut &[u8]) -> Option<u64> {
     match bytes.split_first() {
+        None => Some(0),
         Some((byte @ ..0x80, rest)) => {
             *bytes = rest;
             Some((*byte).into())
@@ -30,15 +31,16 @@ pub fn read(bytes: &mut &[u8]) -> Option<u64> {
 }
 
 fn read_long(bytes: &mut &[u8]) -> Option<u64> {
-    let mut number = 0;
-    for shift in (0..64).step_by(7) {
-        let byte = bytes.split_off_first().copied().unwrap_or(0);
-        number |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some(number);
+    let (mut number, mut shift, mut rest) = (0, 0, *bytes);
+    while let [byte, after @ ..] = rest {
+        number |= u64::from(byte & 0x7f).checked_shl(shift)?;
+        (shift, rest) = (shift + 7, after);
+        if *byte < 0x80 {
+            break;
         }
     }
-    None
+    *bytes = rest;
+    Some(number)
 }
 
 fn shorten(us: u64) -> u64 {
