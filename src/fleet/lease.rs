@@ -6,6 +6,8 @@ use crate::config::Limit;
 
 /// With the grace that a bucket gives a returning lease, this makes the 250 ms in the guarantee.
 const LEASE_US: u64 = 100 * MILLISECOND_US;
+/// Leases end on multiples of this, so that those of busy keys are renewed in the same call.
+const GRID_US: u64 = 25 * MILLISECOND_US;
 /// A lease that is over waits this long for the key's next command, to spare one of its own.
 const LINGER_US: u64 = 20 * MILLISECOND_US;
 /// Demand in the first moments of a span stands for at most this many times as much in all of it.
@@ -77,7 +79,8 @@ impl Lease {
     pub fn new(view: Snapshot, units: u64) -> Self {
         let window_left_us =
             view.rule.algorithm.is_aligned().then(|| view.rule.period.window(view.store_us).1 - view.store_us);
-        Self { until_us: view.sent_us + window_left_us.unwrap_or(LEASE_US).min(LEASE_US), view, units }
+        let life_us = LEASE_US - view.sent_us % GRID_US;
+        Self { until_us: view.sent_us + window_left_us.unwrap_or(life_us).min(life_us), view, units }
     }
 
     pub fn take(&mut self, claim: &Claim, now_us: u64) -> Option<Verdict> {
