@@ -6,11 +6,12 @@ use std::rc::Rc;
 use dripgate::algorithm::{Algorithm, Counter, DAY_US, Period, Rule, SECOND_US, Step};
 use dripgate::config::Config;
 use dripgate::host::MemoryHost;
-use dripgate::redis::{Answer, Commands, Failure, Reply, decode_counter, encode_counter};
+use dripgate::redis::{Answer, Changes, Commands, Failure, Reply, Scripts, decode_counter, encode_counter};
 use dripgate::table::Table;
 use dripgate_tests::redis::Redis;
 use dripgate_tests::simulation::store::{self, Store};
 use fastrand::Rng;
+use redis::{ConnectionLike, Value};
 
 const START_US: u64 = 1_798_761_600 * SECOND_US;
 
@@ -36,29 +37,39 @@ impl Stores {
         Self { redis: server.connect(), model: Store::default(), _server: server }
     }
 
-    /// The answer to the last command, on which Redis and its model agree.
+    /// The last answer, when Redis and its model have agreed on all.
     fn execute(&mut self, commands: &Commands, now_us: u64, context: &dyn std::fmt::Debug) -> Answer {
-        let mut real = Vec::new();
+        let mut last = None;
         for command in store::commands(&commands.bytes) {
             let script = [FAKE_CLOCK.as_bytes(), command[1]].concat();
-            real = redis::cmd("EVAL").arg(script).arg(&command[2..]).arg(now_us).query(&mut self.redis).unwrap();
+            let real =
+                members(redis::cmd("EVAL").arg(script).arg(&command[2..]).arg(now_us).query(&mut self.redis).unwrap());
             let mut modelled = Vec::new();
             self.model.execute(&command, now_us, &mut modelled);
-            let modelled = dripgate::redis::replies(&modelled, 1).unwrap()[0];
-            assert!(
-                modelled == Reply::Bulk(&real),
-                "{context:?}\nmodel {:?}\nRedis {:?}",
-                Answer::read(modelled),
-                Answer::read(Reply::Bulk(&real))
-            );
+            for (modelled, real) in dripgate::redis::replies(&modelled, 1, real.len()).unwrap().into_iter().zip(real) {
+                let Value::BulkString(real) = real else { panic!("{context:?}\n{real:?}") };
+                let answer = Answer::read(Reply::Bulk(&real));
+                assert!(
+                    modelled == Reply::Bulk(&real),
+                    "{context:?}\nmodel {:?}\nRedis {answer:?}",
+                    Answer::read(modelled)
+                );
+                last = answer.ok();
+            }
         }
-        Answer::read(Reply::Bulk(&real)).unwrap()
+        last.unwrap()
     }
 }
 
-fn counter_command(key: &str, holder: u64, deadline_us: u64, steps: &[(Rule, Step)]) -> Commands {
-    let mut commands = Commands::default();
-    commands.counter(None, key, holder, deadline_us, steps);
+fn members(reply: Value) -> Vec<Value> {
+    if let Value::Array(members) = reply { members } else { vec![reply] }
+}
+
+fn counter_command(counters: &[(&str, &[(Rule, Step)])], holder: u64, deadline_us: u64) -> Commands {
+    let (mut commands, mut changes) = (Commands::default(), Changes::new(holder, deadline_us));
+    counters.iter().for_each(|(key, steps)| changes.add(key.to_string(), steps));
+    changes.needs_script = true;
+    commands.counters(&mut changes, &Scripts::default(), (counters.len() > 1).then_some("n"));
     commands
 }
 
@@ -123,8 +134,17 @@ fn every_store_carries_out_every_step_alike() {
             let (holder, mark) = (rng.u64(1..4), marks[marks.len().saturating_sub(rng.usize(1..4))]);
             let steps: Vec<_> = (0..rng.u8(1..4)).map(|_| (rule, any_step(&mut rng, &rule, mark))).collect();
             history.push((now_us, steps.clone()));
+            // On a steady clock it often follows a counter of any kind in a joint command.
+            let other_algorithm = store::KINDS[rng.usize(..5)];
+            let other_key = format!("{seed} {other_algorithm:?}");
+            let other_rule = any_rule(&mut rng, other_algorithm, Period::Every { us: DAY_US });
+            let counters = [(&other_key[..], &[(other_rule, Step::Take { units: 1 })][..]), (&key, &steps)];
             let answer = stores.execute(
-                &counter_command(&key, holder, now_us + rng.u64(..DAY_US), &steps),
+                &counter_command(
+                    &counters[usize::from(steps_back || rng.bool())..],
+                    holder,
+                    now_us + rng.u64(..DAY_US),
+                ),
                 now_us,
                 &(seed, history.iter().rev().nth(1)),
             );
@@ -147,7 +167,7 @@ fn every_store_carries_out_every_step_alike() {
 #[test]
 fn a_write_does_nothing_after_its_deadline() {
     let (mut stores, rule) = (Stores::new(), Rule::new(Algorithm::TokenBucket, 5, Period::Every { us: DAY_US }));
-    let command = counter_command("k", 1, START_US, &[(rule, Step::Take { units: 1 })]);
+    let command = counter_command(&[("k", &[(rule, Step::Take { units: 1 })])], 1, START_US);
     let answers = [START_US + 1, START_US, START_US].map(|now_us| stores.execute(&command, now_us, &now_us));
     assert_eq!(answers.map(|answer| (answer.number, answer.before.is_some())), [(0, false), (1, false), (1, true)]);
 }
@@ -157,19 +177,32 @@ fn the_roster_counts_the_proxies_that_are_alive() {
     let mut stores = Stores::new();
     let counts = [(1, 0), (2, 1), (2, 4), (3, 5), (3, 9)].map(|(proxy, second)| {
         let mut commands = Commands::default();
-        commands.roster("n", proxy, 5 * SECOND_US);
+        commands.roster("n", proxy, 5 * SECOND_US, second % 2 == 0);
         stores.execute(&commands, START_US + second * SECOND_US, &second).number
     });
     assert_eq!(counts, [1, 2, 2, 2, 1]);
 }
 
 #[test]
-fn a_key_with_something_else_in_it_is_left_alone() {
+fn a_key_with_something_else_in_it_is_left_alone_and_spoils_no_other() {
     let (mut stores, rule) = (Stores::new(), Rule::new(Algorithm::TokenBucket, 5, Period::Every { us: DAY_US }));
     redis::cmd("SET").arg(&["k", "not a counter of ours"]).exec(&mut stores.redis).unwrap();
-    let command = counter_command("k", 1, 1 << 52, &[(rule, Step::Take { units: 1 })]);
-    let error = redis::Cmd::new().arg(&store::commands(&command.bytes)[0]).exec(&mut stores.redis).unwrap_err();
-    assert!(matches!(Answer::read(Reply::Error(error.to_string().as_bytes())), Err(Failure::NotRun(_))), "{error}");
+    redis::cmd("LPUSH").arg(&["list", "x"]).exec(&mut stores.redis).unwrap();
+    let take = [(rule, Step::Take { units: 1 })];
+    let command = counter_command(&["first", "k", "list", "last"].map(|key| (key, &take[..])), 1, 1 << 52);
+    let reply = stores.redis.req_command(redis::Cmd::new().arg(&store::commands(&command.bytes)[0])).unwrap();
+    let outcome = |reply: &Value| match reply {
+        Value::ServerError(error) => match Answer::read(Reply::Error(error.to_string().as_bytes())) {
+            Err(Failure::NotRun(cause)) => cause.split(" (").next().unwrap().to_string(),
+            other => panic!("{other:?}"),
+        },
+        _ => "done".into(),
+    };
+    assert_eq!(
+        members(reply).iter().map(outcome).collect::<Vec<_>>(),
+        ["done", "script failed", "foreign key", "done"]
+    );
+    assert_eq!(redis::cmd("EXISTS").arg(&["first", "last"]).query::<u64>(&mut stores.redis).unwrap(), 2);
     assert_eq!(redis::cmd("GET").arg("k").query::<String>(&mut stores.redis).unwrap(), "not a counter of ours");
 }
 

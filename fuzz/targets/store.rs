@@ -19,7 +19,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let doubles = |pairs: &[[u8; 2]]| pairs.iter().flat_map(|pair| number(pair).to_le_bytes()).collect::<Vec<u8>>();
     let answer = [doubles(head), if rest.is_empty() { vec![] } else { vec![1] }, doubles(rest)].concat();
     let framed = [format!("${}\r\n", answer.len()).as_bytes(), &answer, b"\r\n"].concat();
-    for reply in [&framed[..], bytes] {
+    // Each request claims six counters.
+    let array = [b"*6\r\n", &framed.repeat(6)[..]].concat();
+    for reply in [&framed[..], &array, bytes] {
         let mut worker = Worker::new(every_algorithm(), MemoryHost::new(0));
         for _ in 0..5 {
             worker.exchange(&[(b":path", b"/a")], b"200");

@@ -70,6 +70,11 @@ impl Health {
         3 * period_us + 2 * SECOND_US
     }
 
+    /// The beat was in a form that the store does not take.
+    pub fn beat_again(&mut self) {
+        (self.in_flight, self.next_beat_us) = (None, 0);
+    }
+
     /// Says whether the store went down or came back.
     pub fn on_beat(
         &mut self,

@@ -21,7 +21,7 @@ use crate::algorithm::MILLISECOND_US;
 use crate::claim::{Claim, Outcome, Receipt, Settlement};
 use crate::config::Policy;
 use crate::host::Metric;
-use crate::redis::{self, Answer, Commands, Failure, MAX_COMMANDS, Scripts};
+use crate::redis::{self, Answer, Changes, Commands, Failure, MAX_COMMANDS, Scripts};
 use crate::table::{CounterId, Now, Table};
 use clock::StoreClock;
 use health::Health;
@@ -92,6 +92,8 @@ pub struct Fleet {
     batches: HashMap<CallId, Batch>,
     last_sent_us: u64,
     last_call: CallId,
+    /// Commands are joint until one shows that the store is a Cluster.
+    last_joint_call: CallId,
 }
 
 impl Fleet {
@@ -117,6 +119,7 @@ impl Fleet {
             batches: HashMap::default(),
             last_sent_us: 0,
             last_call: 0,
+            last_joint_call: CallId::MAX,
         })
     }
 
@@ -192,51 +195,72 @@ impl Fleet {
         let (id, mut commands) = (self.last_call, Commands::default());
         if self.common.health.beat_at_us() <= now.monotonic_us {
             let life_us = self.common.health.beat(id, table, now);
-            commands.roster(self.common.namespace(), table.proxy().id, life_us);
+            commands.roster(self.common.namespace(), table.proxy().id, life_us, self.is_joint(id));
         } else {
-            let batch = self.fill_batch(&mut commands, now);
-            if batch.counters.is_empty() {
+            let batch = self.fill_batch(&mut commands, self.is_joint(id), now);
+            let size = batch.counters.len() as u64;
+            if size == 0 {
                 return None;
             }
             self.batches.insert(id, batch);
             self.last_sent_us = now.monotonic_us;
             table.host.record(Metric::StoreCalls, 1);
             table.host.record(Metric::StoreCommands, commands.count as u64);
-            table.host.record(Metric::StoreBatchSize, commands.count as u64);
+            table.host.record(Metric::StoreBatchSize, size);
         }
         Some(Call { id, commands: commands.count, body: commands.bytes })
     }
 
-    fn fill_batch(&mut self, commands: &mut Commands, now: Now) -> Batch {
+    fn is_joint(&self, call: CallId) -> bool {
+        call <= self.last_joint_call
+    }
+
+    fn fill_batch(&mut self, commands: &mut Commands, is_joint: bool, now: Now) -> Batch {
         let backlog = self.sendable_backlog();
         self.writes.extend(self.backlog.drain(..backlog));
         let mut counters = Vec::with_capacity(self.urgent.len().min(MAX_COMMANDS));
         // The call's own: with that of its oldest request, a slow link would find every command late.
-        let deadline_us = self.clock.store_us(self.deadline_us(now));
-        while counters.len() < MAX_COMMANDS && commands.bytes.len() < MAX_CALL_BYTES {
+        let mut changes = Changes::new(self.common.holder, self.clock.store_us(self.deadline_us(now)));
+        while counters.len() < MAX_COMMANDS && commands.bytes.len() + changes.bytes() < MAX_CALL_BYTES {
             let Some(counter) = self.urgent.pop_front().or_else(|| self.writes.pop_front()) else {
                 break;
             };
             let Some(line) = self.lines.get_mut(&counter) else {
                 continue;
             };
-            let (Claim { limit, digest, .. }, scripts) = (line.claim, (!line.needs_script).then_some(&self.scripts));
+            let (Claim { limit, digest, .. }, needs_script) = (line.claim, line.needs_script);
             if let Some(steps) = line.launch(self.common.holder, now) {
                 let key = redis::counter_key(self.common.namespace(), &self.common.policy.limits[limit], digest);
-                commands.counter(scripts, &key, self.common.holder, deadline_us, steps);
+                changes.add(key, steps);
+                changes.needs_script |= needs_script;
                 counters.push(counter);
             }
+            if !is_joint {
+                commands.counters(&mut changes, &self.scripts, None);
+            }
         }
+        commands.counters(&mut changes, &self.scripts, Some(self.common.namespace()));
         Batch { counters, sent_us: now.monotonic_us, has_backlog: backlog > 0 }
     }
 
     pub fn on_reply(&mut self, call: CallId, reply: Result<&[u8], CallError>, table: &mut Table, now: Now) {
         let batch = self.batches.remove(&call);
-        let answers =
-            read_answers(reply, batch.as_ref().map_or(redis::ROSTER_TAGS.len(), |batch| batch.counters.len()));
+        let is_joint = self.is_joint(call);
+        let (commands, each) = match &batch {
+            Some(batch) if is_joint => (1, batch.counters.len()),
+            Some(batch) => (batch.counters.len(), 1),
+            None => (redis::ROSTER_TAGS.len(), 1),
+        };
+        let answers = read_answers(reply, commands, each, is_joint);
+        let is_cluster = answers.iter().any(|answer| matches!(answer, Err(Failure::CrossSlot)));
+        if is_cluster {
+            self.last_joint_call = self.last_joint_call.min(self.last_call);
+        }
         answers.iter().flatten().for_each(|answer| self.clock.observe(answer.store_us, now));
         let Some(Batch { counters, sent_us, .. }) = batch else {
-            if self.common.health.on_beat(call, &answers, reply.is_ok(), table, now) {
+            if is_cluster {
+                self.common.health.beat_again();
+            } else if self.common.health.on_beat(call, &answers, reply.is_ok(), table, now) {
                 self.on_health_change(answers.iter().all(Result::is_ok), table, now);
             }
             return;
@@ -342,10 +366,19 @@ impl Common {
     }
 }
 
-/// One answer for each command, whatever became of the call.
-fn read_answers(reply: Result<&[u8], CallError>, commands: usize) -> Vec<Result<Answer, Failure>> {
-    let failure = match reply.map(|body| redis::replies(body, commands)) {
-        Ok(Some(replies)) => return replies.into_iter().map(Answer::read).collect(),
+/// `each` answers for each command, whatever became of the call.
+fn read_answers(
+    reply: Result<&[u8], CallError>,
+    commands: usize,
+    each: usize,
+    is_joint: bool,
+) -> Vec<Result<Answer, Failure>> {
+    let read = |reply| match Answer::read(reply) {
+        Err(Failure::CrossSlot) if !is_joint => Err(Failure::nonsense()),
+        answer => answer,
+    };
+    let failure = match reply.map(|body| redis::replies(body, commands, each)) {
+        Ok(Some(replies)) => return replies.into_iter().map(read).collect(),
         Ok(None) => Failure::nonsense(),
         Err(CallError::NotSent) => {
             Failure::NotRun("Envoy has no cluster with the name in store.cluster, or it has no endpoints".into())
@@ -355,5 +388,5 @@ fn read_answers(reply: Result<&[u8], CallError>, commands: usize) -> Vec<Result<
             Failure::InDoubt("the call to the Redis adapter broke off; check the store's cluster and listener".into())
         }
     };
-    (0..commands).map(|_| Err(failure.clone())).collect()
+    (0..commands * each).map(|_| Err(failure.clone())).collect()
 }

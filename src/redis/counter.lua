@@ -1,10 +1,12 @@
--- Carries out steps on one counter, atomically and on Redis's clock: the twin of src/algorithm.
--- KEYS[1]: the counter. ARGV[1]: doubles; deadline, kind and holder, then ten for each step.
--- Returns the time and whether the steps ran, as doubles, then the counter as it was before them.
--- The filter works out every verdict from that. Times are in microseconds.
-local input = ARGV[1]
-local deadline, kind, holder, offset = struct.unpack('<ddd', input)
-local time = redis.call('TIME')
+-- Carries out steps on counters, atomically and on Redis's clock: the twin of src/algorithm.
+-- KEYS: the counters, perhaps after one key that only leads Envoy to the server.
+-- ARGV[1]: doubles; deadline, holder and how many counters, then for each its kind, how many steps, and ten a step.
+-- Returns for each counter an error, or the time and a 1, as doubles, and the counter as it was before its steps.
+-- The filter works out every verdict from that. After the deadline it returns just the time and a 0.
+-- Times are in microseconds.
+local input, struct, call = ARGV[1], struct, redis.call
+local deadline, holder, counters, offset = struct.unpack('<ddd', input)
+local time = call('TIME')
 local now = time[1] * 1e6 + time[2] ---@type number
 if now > deadline then return struct.pack('<dd', now, 0) end
 
@@ -32,7 +34,9 @@ local function divide(a, b, c, d)
   return whole, rest
 end
 
--- A meter is the list of its stored numbers. Each kind has these functions.
+-- A meter is the list of its stored numbers. These are the functions for the kind in hand.
+---@type number?
+local kind
 ---@type fun(): number[]
 local new
 ---@type fun(m: number[])
@@ -55,8 +59,8 @@ local function resize(m, at, units)
   return min(visible, ceiling)
 end
 
-if kind == 1 then
-  -- A bucket: full at, rest, count, period, since, capacity, hidden.
+-- A bucket: full at, rest, count, period, since, capacity, hidden.
+local function use_bucket()
   -- Its level is whole units, less the part of the last that has refilled, in periodths.
   ---@type fun(m: number[]): number, number
   local function level(m)
@@ -92,8 +96,10 @@ if kind == 1 then
     if mark >= m[5] then set_level(m, before - units, refilled) end
   end
   function expiry(m) return m[1] + min(m[2], 1) end
-elseif kind <= 3 then
-  -- A window, fixed or sliding: end, length, current, previous, capacity, hidden.
+end
+
+-- A window, fixed or sliding: end, length, current, previous, capacity, hidden.
+local function use_window()
   function new() return { edge + (floor((now - edge) / length) + 1) * length, period, 0, 0, capacity, 0 } end
   function advance(m)
     if now >= m[1] then
@@ -115,8 +121,10 @@ elseif kind <= 3 then
     local to_repay = ceil(m[3] / m[5])
     return m[1] + max(0, to_repay + kind - 3) * m[2] + (to_repay > 1 and floor(m[2] / 8) or 0)
   end
-else
-  -- A set, for a log or slots: capacity, size, then until, holder and units of each member.
+end
+
+-- A set, for a log or slots: capacity, size, then until, holder and units of each member.
+local function use_set()
   -- Drops the members that have no units.
   ---@type fun(m: number[])
   local function compact(m)
@@ -177,73 +185,98 @@ else
   function expiry(m) return m[2] > 0 and m[#m - 2] or 0 end
 end
 
--- Stored: a version byte, then doubles: kind, meter, end of the ban, 0 or 1, and for 1 the strikes' meter.
-local before = redis.call('GET', KEYS[1]) or ''
----@type number[], number[]?
-local meter, strikes
-local banned_until = 0
-if before ~= '' then
-  ---@type fun(at: number): number[], number
-  local function read(at)
-    local size = kind == 1 and 7 or kind <= 3 and 6 or 2 + 3 * struct.unpack('<d', before, at + 8)
-    local m = { struct.unpack('<' .. string.rep('d', size), before, at) }
-    return m, table.remove(m)
-  end
-  local version, stored_kind, at = struct.unpack('<Bd', before)
-  if version ~= 1 or stored_kind ~= kind then error('the key holds something other than this counter') end
-  local struck
-  meter, at = read(at)
-  banned_until, struck, at = struct.unpack('<dd', before, at)
-  if struck == 1 then strikes = read(at) end
-end
+-- The format of a meter with this many numbers.
+local formats = { [6] = '<dddddd', [7] = '<ddddddd' } ---@type table<number, string>
+---@type fun(size: number): string
+local function doubles(size) return formats[size] or ('<' .. string.rep('d', size)) end
 
-while offset <= #input do
-  local step, units, extra
-  step, units, extra, count, period, capacity, ceiling, ban, edge, length, offset =
-    struct.unpack('<dddddddddd', input, offset)
-  meter = meter or new()
-  advance(meter)
-  banned_until = min(banned_until, now + ban)
-  if banned_until <= now then banned_until = 0 end
-  if strikes and expiry(strikes) <= now then strikes = nil end
-
-  local new_ban = 0
-  if step <= 1 then -- take, if it fits under `extra`; 0 bans on a refusal
-    if banned_until == 0 and spent(meter) + units <= extra then
-      add(meter, units)
-    elseif step == 0 then
-      new_ban = ban
-    end
-  elseif step == 2 then -- lease
-    add(meter, banned_until == 0 and min(units, floor(max(0, capacity - spent(meter)) / 10)) or 0)
-  elseif step <= 4 then -- refund; 4 returns a lease, less what a bucket has refilled past the grace
-    if step == 4 and kind == 1 then units = max(0, units - divide(max(0, now - extra - 150000), count, 0, period)) end
-    refund(meter, units, extra)
-  elseif step <= 6 then -- overdraw, or record what fits
-    add(meter, min(units, max(0, (step == 5 and ceiling or capacity) - spent(meter))))
-  elseif step == 7 then -- strike
-    strikes = strikes or new()
-    advance(strikes)
-    add(strikes, min(units, max(0, capacity - spent(strikes))))
-    if spent(strikes) + extra > capacity then new_ban = ban end
-  elseif step == 8 then -- ban
-    new_ban = units
-  elseif kind == 5 then -- hold
-    hold(meter, extra, units, 0)
-  end
-  if new_ban > 0 and banned_until == 0 then banned_until = now + new_ban end
+---@type fun(stored: string, at: number): number[], number
+local function read(stored, at)
+  local size = kind == 1 and 7 or kind <= 3 and 6 or 2 + 3 * struct.unpack('<d', stored, at + 8)
+  local m = { struct.unpack(doubles(size), stored, at) }
+  return m, table.remove(m)
 end
 
 ---@type fun(m: number[]): string
-local function pack(m) return struct.pack('<' .. string.rep('d', #m), unpack(m)) end
+local function pack(m) return struct.pack(doubles(#m), unpack(m)) end
 
-local life = max(expiry(meter), banned_until, strikes and expiry(strikes) or 0) - now
-if life > 0 then
-  local after = struct.pack('<Bd', 1, kind) .. pack(meter) .. struct.pack('<dd', banned_until, strikes and 1 or 0)
-  if strikes then after = after .. pack(strikes) end
-  -- Redis expires keys by the time at which the script began, which may be a little behind.
-  if after ~= before then redis.call('SET', KEYS[1], after, 'PX', string.format('%d', life / 1000 + 1000)) end
-elseif before ~= '' then
-  redis.call('DEL', KEYS[1])
+-- Carries out the steps between these offsets of the input, and returns what was stored before.
+-- Stored: a version byte, then doubles: kind, meter, end of the ban, 0 or 1, and for 1 the strikes' meter.
+---@type fun(key: string, first: number, last: number): string
+local function change(key, first, last)
+  local before = call('GET', key) or ''
+  ---@type number[], number[]?
+  local meter, strikes
+  local banned_until = 0
+  if before ~= '' then
+    local version, stored_kind, at = struct.unpack('<Bd', before)
+    if version ~= 1 or stored_kind ~= kind then error('the key holds something other than this counter') end
+    local struck
+    meter, at = read(before, at)
+    banned_until, struck, at = struct.unpack('<dd', before, at)
+    if struck == 1 then strikes = read(before, at) end
+  end
+
+  for at = first, last, 80 do
+    local step, units, extra
+    step, units, extra, count, period, capacity, ceiling, ban, edge, length = struct.unpack('<dddddddddd', input, at)
+    meter = meter or new()
+    advance(meter)
+    banned_until = min(banned_until, now + ban)
+    if banned_until <= now then banned_until = 0 end
+    if strikes and expiry(strikes) <= now then strikes = nil end
+
+    local new_ban = 0
+    if step <= 1 then -- take, if it fits under `extra`; 0 bans on a refusal
+      if banned_until == 0 and spent(meter) + units <= extra then
+        add(meter, units)
+      elseif step == 0 then
+        new_ban = ban
+      end
+    elseif step == 2 then -- lease
+      add(meter, banned_until == 0 and min(units, floor(max(0, capacity - spent(meter)) / 10)) or 0)
+    elseif step <= 4 then -- refund; 4 returns a lease, less what a bucket has refilled past the grace
+      if step == 4 and kind == 1 then units = max(0, units - divide(max(0, now - extra - 150000), count, 0, period)) end
+      refund(meter, units, extra)
+    elseif step <= 6 then -- overdraw, or record what fits
+      add(meter, min(units, max(0, (step == 5 and ceiling or capacity) - spent(meter))))
+    elseif step == 7 then -- strike
+      strikes = strikes or new()
+      advance(strikes)
+      add(strikes, min(units, max(0, capacity - spent(strikes))))
+      if spent(strikes) + extra > capacity then new_ban = ban end
+    elseif step == 8 then -- ban
+      new_ban = units
+    elseif kind == 5 then -- hold
+      hold(meter, extra, units, 0)
+    end
+    if new_ban > 0 and banned_until == 0 then banned_until = now + new_ban end
+  end
+
+  local life = max(expiry(meter), banned_until, strikes and expiry(strikes) or 0) - now
+  if life > 0 then
+    local after = struct.pack('<Bd', 1, kind) .. pack(meter) .. struct.pack('<dd', banned_until, strikes and 1 or 0)
+    if strikes then after = after .. pack(strikes) end
+    -- Redis expires keys by the time at which the script began, which may be a little behind.
+    if after ~= before then call('SET', key, after, 'PX', string.format('%d', life / 1000 + 1000)) end
+  elseif before ~= '' then
+    call('DEL', key)
+  end
+  return before
 end
-return struct.pack('<dd', now, 1) .. before
+
+local done, replies = struct.pack('<dd', now, 1), {}
+for index = 1, counters do
+  local its_kind, steps, first = struct.unpack('<dd', input, offset)
+  if its_kind ~= kind then
+    local use = its_kind == 1 and use_bucket or its_kind <= 3 and use_window or use_set
+    kind = its_kind
+    use()
+  end
+  offset = first + 80 * steps
+  -- A counter is written last, so one that fails is unchanged, and the others go on.
+  ---@type boolean, string|{err: string}
+  local ok, result = pcall(change, KEYS[#KEYS - counters + index], first, offset - 1)
+  replies[index] = ok and done .. result or { err = 'UNCHANGED ' .. (result.err or result) }
+end
+return replies

@@ -1,14 +1,18 @@
 //! Speaking to Redis: the protocol, the scripts, and the adapter that lets an HTTP call carry them.
 
 mod adapter;
+mod answer;
+mod format;
 mod resp;
 mod script;
 
 pub use adapter::{Adapter, AdapterError, COMMANDS_HEADER};
+pub use answer::{Answer, Failure};
+pub use format::{counter_key, decode_counter, encode_counter};
 pub use resp::{Reply, replies};
-pub use script::{Answer, Commands, Failure, ROSTER_TAGS, Scripts, counter_key, decode_counter, encode_counter};
+pub use script::{Changes, Commands, ROSTER_TAGS, Scripts};
 
-/// The most commands in one call.
+/// The most counters in one call, and so the most commands.
 pub const MAX_COMMANDS: usize = 256;
 
 #[cfg(test)]

@@ -15,14 +15,15 @@ pub enum Reply<'a> {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Malformed;
 
-pub fn write_command(out: &mut Vec<u8>, arguments: &[&[u8]]) {
+/// Its arguments are those of all the parts.
+pub fn write_command(out: &mut Vec<u8>, parts: &[&[&[u8]]]) {
     let write_length = |out: &mut Vec<u8>, kind: u8, length: usize| {
         out.push(kind);
         out.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
         out.extend_from_slice(b"\r\n");
     };
-    write_length(out, b'*', arguments.len());
-    for argument in arguments {
+    write_length(out, b'*', parts.iter().map(|part| part.len()).sum());
+    for argument in parts.iter().copied().flatten() {
         write_length(out, b'$', argument.len());
         out.extend_from_slice(argument);
         out.extend_from_slice(b"\r\n");
@@ -65,13 +66,18 @@ pub fn read_reply(mut bytes: &[u8]) -> Result<Option<(Reply<'_>, &[u8])>, Malfor
     Ok(first.map(|reply| (reply, bytes)))
 }
 
-/// Exactly `count` replies, or `None`.
-pub fn replies(mut bytes: &[u8], count: usize) -> Option<Vec<Reply<'_>>> {
-    let mut replies = Vec::with_capacity(count);
-    for _ in 0..count {
-        let (reply, rest) = read_reply(bytes).ok()??;
-        replies.push(reply);
-        bytes = rest;
+/// `each` replies for each of exactly `commands`, or `None`. An array has one for each; anything else stands for all.
+pub fn replies(mut bytes: &[u8], commands: usize, each: usize) -> Option<Vec<Reply<'_>>> {
+    let (mut replies, array) = (Vec::with_capacity(commands * each), format!("*{each}\r\n"));
+    for _ in 0..commands {
+        let members = bytes.strip_prefix(array.as_bytes());
+        let (count, times) = if members.is_some() { (each, 1) } else { (1, each) };
+        bytes = members.unwrap_or(bytes);
+        for _ in 0..count {
+            let (reply, rest) = read_reply(bytes).ok()??;
+            replies.extend(std::iter::repeat_n(reply, times));
+            bytes = rest;
+        }
     }
     bytes.is_empty().then_some(replies)
 }

@@ -1,5 +1,6 @@
 -- Keeps a proxy in the roster, and counts the proxies there.
--- KEYS[1]: the roster. ARGV: the proxy's id, and its life in milliseconds.
+-- KEYS[1]: the roster; a second key is only there for a Cluster to refuse.
+-- ARGV: the proxy's id, and its life in milliseconds.
 -- Returns Redis's time in microseconds and the count, as two doubles.
 local time = redis.call('TIME')
 local now = time[1] * 1e6 + time[2] ---@type number

@@ -8,8 +8,11 @@ const REPLIES: &[u8] = b"$4\r\n\r\n\r\n\r\n-OOM no\r\n*2\r\n*1\r\n:1\r\n$-1\r\n"
 
 #[test]
 fn replies_are_taken_only_as_a_complete_set() {
-    assert_eq!(replies(REPLIES, 3), Some(vec![Reply::Bulk(b"\r\n\r\n"), Reply::Error(b"OOM no"), Reply::Other]));
-    assert_eq!([replies(REPLIES, 2), replies(REPLIES, 4), replies(b"hello\r\n", 1)], [None, None, None]);
+    let [bulk, error] = [Reply::Bulk(b"\r\n\r\n"), Reply::Error(b"OOM no")];
+    assert_eq!(replies(REPLIES, 3, 1), Some(vec![bulk, error, Reply::Other]));
+    assert_eq!(replies(REPLIES, 3, 2), Some(vec![bulk, bulk, error, error, Reply::Other, Reply::Other]));
+    assert_eq!(replies(b"*2\r\n-OOM no\r\n$4\r\n\r\n\r\n\r\n", 1, 2), Some(vec![error, bulk]));
+    assert_eq!([replies(REPLIES, 2, 1), replies(REPLIES, 4, 1), replies(b"hello\r\n", 1, 1)], [None, None, None]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-use dripgate_tests::envoy::{Envoy, Setup};
+use dripgate_tests::envoy::{Envoy, Setup, cluster};
 use dripgate_tests::process::free_port;
 use dripgate_tests::redis::Redis;
 use dripgate_tests::upstream::Upstream;
@@ -133,6 +133,34 @@ fn a_cluster_goes_on_counting_in_the_shards_that_are_left() {
         );
     }
     envoy.await_log("part of the store failed");
+}
+
+#[test]
+fn a_proxy_that_starts_with_a_shard_lost_still_counts_in_the_others() {
+    let mut shards = Redis::cluster();
+    // Joint commands go to this one.
+    shards[2].process.kill();
+    let setup = Setup::example("fleet-cluster").redis(shards[0].port).timeout_ms(3_000);
+    let envoy = setup.fields("{on_store_failure: deny, limits: {name: a, key: header.k, rate: 3/day}}").start();
+    envoy.await_log("part of the store failed");
+    let admitted = (0..60).filter(|key| envoy.send(&format!("GET / | k: {key}")).status() == 200).count() as u64;
+    assert!(admitted > 20);
+    assert_eq!(shards[0].spent("a") + shards[1].spent("a"), admitted);
+}
+
+#[test]
+fn a_key_has_one_counter_when_the_stores_name_has_several_servers() {
+    let servers = [Redis::start(), Redis::start()];
+    let mut setup = Setup::fleet("limits: {name: a, key: header.k, rate: 3/day}", &servers[0]);
+    let other = cluster("", servers[1].port)["load_assignment"]["endpoints"][0]["lb_endpoints"][0].clone();
+    setup.cluster("dripgate_redis")["load_assignment"]["endpoints"][0]["lb_endpoints"]
+        .as_array_mut()
+        .unwrap()
+        .push(other);
+    let envoy = setup.start();
+    let passes = |_| (0..40).filter(|key| envoy.send(&format!("GET / | k: {key}")).status() == 200).count();
+    assert_eq!(at_once(16, passes).into_iter().sum::<usize>(), 120);
+    assert_eq!(envoy.stat("dripgate.store.fallback"), 0);
 }
 
 #[test]

@@ -77,6 +77,7 @@ impl Line {
             }
             // Too late by Redis's clock, which is now better known.
             Ok(Answer { number: 0, .. }) => self.take_back(flight, common, table, now),
+            Err(Failure::CrossSlot) => self.take_back(flight, common, table, now),
             Err(Failure::NoScript) if !had_script => {
                 self.needs_script = true;
                 self.take_back(flight, common, table, now);

@@ -29,7 +29,7 @@ limits:
   - {name: log, match: {path: /log}, rate: 20/s, algorithm: sliding_log}
   - {name: sliding, match: {path: /sliding}, rate: 20/s, algorithm: sliding_counter}
   - {name: slots, match: {path: /slots}, max: 10, algorithm: concurrency}
-  - {name: ban, match: {path: /ban}, key: header.k, rate: 3/s, ban: 2s, count_status: 401}
+  - {name: ban, match: {path: /ban}, key: header.k, rate: 2/s, ban: 2s, count_status: 401}
   - {name: tally, match: {path: /tally}, key: header.k, rate: 1e9/day, algorithm: sliding_counter, on_store_failure: share}
   - {name: late, match: {path: /late}, key: header.k, rate: 1e9/day, algorithm: fixed_window, on_store_failure: local,
      cost: 40, final_cost: response.header.cost}
@@ -93,6 +93,7 @@ fn add_partitions(world: &mut World, count: usize, silent: bool, start_us: u64, 
 /// Returns every request's fate, or the first promise that was broken.
 pub fn run(seed: u64, proxies: usize, storm: Weather) -> Result<Vec<Exchange>, String> {
     let mut world = World::new(seed, proxies, CONFIG);
+    world.store.is_cluster = seed % 2 == 1;
     let calm_us = START_US + STORM_US + 4 * SECOND_US;
     world.at(START_US, Event::Weather(storm));
     STORM_TRAFFIC.into_iter().for_each(|traffic| add_traffic(&mut world, traffic, START_US, STORM_US));
@@ -125,11 +126,12 @@ pub fn counted_at_distance(distance_us: u64) -> (u64, u64) {
     (world.store.spent("tally", world.now_us), world.exchanges.len() as u64)
 }
 
-/// The commands a second that reach Redis from a healthy fleet under one generous limit, once it has settled.
+/// The commands a second that reach a Cluster from a healthy fleet under one generous limit, once it has settled.
 pub fn store_load(proxies: usize, requests_per_proxy_second: u64, keys: u32) -> u64 {
     let config =
         "{namespace: n, store: {cluster: c}, on_store_failure: deny, limits: {name: load, key: header.k, rate: 1e7/s}}";
     let (mut world, start_us) = (World::new(1, proxies, config), START_US + 40 * SECOND_US);
+    world.store.is_cluster = true;
     // Beats are up to 30 s apart, so an idle fleet needs the longer look.
     let seconds = if requests_per_proxy_second == 0 { 60 } else { 1 };
     add_traffic(

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use dripgate::algorithm::{Algorithm, Counter, Period, Rule, Step};
 use dripgate::redis::{decode_counter, encode_counter};
 
-/// One algorithm for each kind of counter.
+/// One algorithm for each kind of counter, in their order.
 pub const KINDS: [Algorithm; 5] = [
     Algorithm::TokenBucket,
     Algorithm::FixedWindow,
@@ -31,30 +31,43 @@ pub fn commands(mut body: &[u8]) -> Vec<Vec<&[u8]>> {
     commands
 }
 
-pub struct CounterCommand {
+pub struct Change {
     pub key: String,
+    pub steps: Vec<(Rule, Step)>,
+}
+
+pub struct CounterCommand {
     pub deadline_us: u64,
     pub holder: u64,
-    pub steps: Vec<(Rule, Step)>,
+    pub changes: Vec<Change>,
+}
+
+/// A command's keys, and its other arguments.
+fn split<'a>(command: &'a [&[u8]]) -> (&'a [&'a [u8]], &'a [&'a [u8]]) {
+    command[3..].split_at(str::from_utf8(command[2]).unwrap().parse().unwrap())
 }
 
 impl CounterCommand {
     /// `None` for a roster's command.
     pub fn read(command: &[&[u8]]) -> Option<Self> {
-        let [_, _, _, key, numbers] = command else {
+        let (keys, [numbers]) = split(command) else {
             return None;
         };
-        let numbers: Vec<u64> = numbers.as_chunks().0.iter().map(|bytes| f64::from_le_bytes(*bytes) as u64).collect();
-        let (&[deadline_us, kind, holder], rows) = numbers.split_first_chunk()?;
-        let algorithm = KINDS.into_iter().find(|algorithm| algorithm.kind() == kind)?;
-        let steps =
-            rows.as_chunks().0.iter().map(|&[code, units, extra, count, period_us, capacity, _, ban_us, _, _]| {
+        let mut numbers = numbers.as_chunks().0.iter().map(|bytes| f64::from_le_bytes(*bytes) as u64);
+        let mut next = || numbers.next().unwrap();
+        let (deadline_us, holder, counters) = (next(), next(), next() as usize);
+        let change = |key: &&[u8]| {
+            let (algorithm, steps) = (KINDS[next() as usize - 1], next());
+            let step = |_| {
+                let [code, units, extra, count, period_us, capacity, _, ban_us, _, _] = [(); 10].map(|()| next());
                 let (period, queue) =
                     (Period::from_us(period_us), if code <= 1 { (extra - capacity).div_ceil(units) } else { 0 });
                 let step = Step::from_numbers([code.max(1), units, extra]).unwrap();
                 (Rule { algorithm, count, period, capacity, queue, ban_us, bans_on_refusal: code == 0 }, step)
-            });
-        Some(Self { key: String::from_utf8_lossy(key).into(), deadline_us, holder, steps: steps.collect() })
+            };
+            Change { key: String::from_utf8_lossy(key).into(), steps: (0..steps).map(step).collect() }
+        };
+        Some(Self { deadline_us, holder, changes: keys[keys.len() - counters..].iter().map(change).collect() })
     }
 }
 
@@ -63,6 +76,8 @@ pub struct Store {
     counters: BTreeMap<String, Vec<u8>>,
     rosters: BTreeMap<Vec<u8>, BTreeMap<Vec<u8>, u64>>,
     pub has_script: bool,
+    /// As if each key had a slot of its own.
+    pub is_cluster: bool,
     /// Each ban's key, start and end.
     pub bans: Vec<(String, u64, u64)>,
 }
@@ -76,35 +91,41 @@ impl Store {
 
     /// Appends the reply, and says whether the command did its work.
     pub fn execute(&mut self, command: &[&[u8]], now_us: u64, reply: &mut Vec<u8>) -> bool {
-        let (number, before) = match CounterCommand::read(command) {
-            Some(_) if command[0] == b"EVALSHA" && !self.has_script => {
-                reply.extend(b"-NOSCRIPT No matching script.\r\n");
-                return false;
-            }
-            Some(command) => {
-                self.has_script = true;
-                if now_us > command.deadline_us { (0, Vec::new()) } else { (1, self.apply(command, now_us)) }
-            }
-            None => {
-                let (roster, life_ms) = (
-                    self.rosters.entry(command[3].into()).or_default(),
-                    str::from_utf8(command[5]).unwrap().parse::<u64>().unwrap(),
-                );
-                roster.insert(command[4].into(), now_us / 1_000 + life_ms);
-                roster.retain(|_, until_ms| *until_ms > now_us / 1_000);
-                (roster.len(), Vec::new())
-            }
+        let (keys, arguments) = split(command);
+        let answer = |number: usize, before: &[u8]| {
+            let header = format!("${}\r\n", 16 + before.len());
+            [header.as_bytes(), &(now_us as f64).to_le_bytes(), &(number as f64).to_le_bytes(), before, b"\r\n"]
+                .concat()
         };
-        let header = format!("${}\r\n", 16 + before.len());
-        reply.extend(
-            [header.as_bytes(), &(now_us as f64).to_le_bytes(), &(number as f64).to_le_bytes(), &before, b"\r\n"]
-                .concat(),
-        );
-        number > 0
+        let error = match command[0] {
+            _ if self.is_cluster && keys.len() > 1 => Some("CROSSSLOT Keys in request don't hash to the same slot"),
+            b"EVALSHA" if !self.has_script => Some("NOSCRIPT No matching script."),
+            _ => None,
+        };
+        if let Some(error) = error {
+            reply.extend(format!("-{error}\r\n").bytes());
+            return false;
+        }
+        let Some(CounterCommand { deadline_us, holder, changes }) = CounterCommand::read(command) else {
+            let roster = self.rosters.entry(keys[0].into()).or_default();
+            let life_ms: u64 = str::from_utf8(arguments[1]).unwrap().parse().unwrap();
+            roster.insert(arguments[0].into(), now_us / 1_000 + life_ms);
+            roster.retain(|_, until_ms| *until_ms > now_us / 1_000);
+            reply.extend(answer(roster.len(), &[]));
+            return true;
+        };
+        self.has_script = true;
+        if now_us > deadline_us {
+            reply.extend(answer(0, &[]));
+            return false;
+        }
+        reply.extend(format!("*{}\r\n", changes.len()).bytes());
+        changes.into_iter().for_each(|change| reply.extend(answer(1, &self.apply(change, holder, now_us))));
+        true
     }
 
     /// Returns what was stored before.
-    fn apply(&mut self, CounterCommand { key, holder, steps, .. }: CounterCommand, now_us: u64) -> Vec<u8> {
+    fn apply(&mut self, Change { key, steps }: Change, holder: u64, now_us: u64) -> Vec<u8> {
         let before = self.counters.remove(&key).unwrap_or_default();
         let mut counter = decode_counter(&before).unwrap_or_else(|| Counter::new(&steps[0].0, now_us));
         let was_banned = counter.ban_left_us(now_us) > 0;

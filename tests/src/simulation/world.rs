@@ -10,7 +10,7 @@ use dripgate::host::MemoryHost;
 use dripgate::limiter::{Action, Decision, Limiter};
 use dripgate::request::{Reader, Request};
 
-use super::store::{self, CounterCommand, Store};
+use super::store::{self, Change, CounterCommand, Store};
 
 /// The store's clock at the start: 01:00 UTC on 1 January 2027.
 pub const START_US: u64 = 1_798_765_200 * SECOND_US;
@@ -316,12 +316,11 @@ impl World {
     }
 
     fn note_unrun(&mut self, command: &[&[u8]]) {
-        let Some(CounterCommand { key, steps, .. }) = CounterCommand::read(command) else {
-            return;
-        };
-        for (_, step) in steps {
-            if let Step::Take { units } | Step::Record { units } | Step::Overdraw { units } = step {
-                *self.unrun_units.entry(key.split(':').nth(2).unwrap().into()).or_default() += units;
+        for Change { key, steps } in CounterCommand::read(command).into_iter().flat_map(|command| command.changes) {
+            for (_, step) in steps {
+                if let Step::Take { units } | Step::Record { units } | Step::Overdraw { units } = step {
+                    *self.unrun_units.entry(key.split(':').nth(2).unwrap().into()).or_default() += units;
+                }
             }
         }
     }

@@ -1,0 +1,55 @@
+//! A counter's key and value in Redis.
+//!
+//! Every number is a whole one below 2⁵³, as a little-endian double, which Lua reads and writes without rounding.
+
+use crate::algorithm::{Counter, Load, Save};
+use crate::config::Limit;
+use crate::hex::hex;
+
+/// The first byte of a stored counter.
+const VERSION: u8 = 1;
+const MAX_NUMBER: f64 = (1u64 << 53) as f64;
+
+pub fn counter_key(namespace: &str, limit: &Limit, digest: u128) -> String {
+    [
+        "dripgate:",
+        namespace,
+        ":",
+        &limit.name,
+        ":",
+        hex(&mut [0; 16], limit.identity.into()),
+        ":",
+        hex(&mut [0; 32], digest),
+    ]
+    .concat()
+}
+
+pub(super) struct Doubles<T>(pub T);
+
+impl Save for Doubles<&mut Vec<u8>> {
+    fn number(&mut self, number: u64) {
+        self.0.extend_from_slice(&(number as f64).to_le_bytes());
+    }
+}
+
+impl Load for Doubles<&[u8]> {
+    fn number(&mut self) -> Option<u64> {
+        let (bytes, rest) = self.0.split_first_chunk()?;
+        self.0 = rest;
+        let number = f64::from_le_bytes(*bytes);
+        ((0.0..=MAX_NUMBER).contains(&number) && number.fract() == 0.0).then_some(number as u64)
+    }
+}
+
+/// Reads the value of a counter's key.
+pub fn decode_counter(stored: &[u8]) -> Option<Counter> {
+    let mut numbers = Doubles(stored.strip_prefix(&[VERSION])?);
+    Counter::load(&mut numbers).filter(|_| numbers.0.is_empty())
+}
+
+/// The bytes that the script stores for this counter.
+pub fn encode_counter(counter: &Counter) -> Vec<u8> {
+    let mut stored = vec![VERSION];
+    counter.save(&mut Doubles(&mut stored));
+    stored
+}
