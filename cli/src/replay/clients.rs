@@ -5,7 +5,8 @@ use std::collections::BinaryHeap;
 use std::hash::BuildHasher;
 
 use dripgate::algorithm::{Algorithm, Counter, MAX_UNITS, Rule, Step};
-use dripgate::config::{Limit, Policy};
+use dripgate::claim::Applies;
+use dripgate::config::{Limit, Policy, UNLIMITED};
 use dripgate::request::Key;
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
@@ -16,8 +17,8 @@ use super::report::{ClientReport, time};
 const MAX_LABEL_CHARS: usize = 80;
 
 struct Client {
-    /// Its count is raised whenever a request would not fit, so it ends as one that passes them all.
-    rule: Rule,
+    /// The rate's count. It is raised whenever a request would not fit, so it ends as one that passes them all.
+    need: u64,
     usage: Usage,
     requests: u64,
     refusals: Option<Box<Refusals>>,
@@ -38,11 +39,11 @@ struct Refusals {
 }
 
 impl Client {
-    fn add(&mut self, units: u64, now_us: u64, end_us: u64) {
+    fn add(&mut self, measure: &Rule, units: u64, now_us: u64, end_us: u64) {
         self.requests += 1;
         let spent = match &mut self.usage {
             Usage::Counter(counter) => {
-                counter.advance(&self.rule, now_us);
+                counter.advance(&with_count(measure, self.need), now_us);
                 counter.spent(now_us)
             }
             Usage::Slots(in_flight, held) => {
@@ -55,10 +56,9 @@ impl Client {
                 std::mem::replace(held, *held + units)
             }
         };
-        self.rule.count = self.rule.count.max(spent + units).min(MAX_UNITS);
-        self.rule.capacity = self.rule.count;
+        self.need = self.need.max(spent + units).min(MAX_UNITS);
         if let Usage::Counter(counter) = &mut self.usage {
-            counter.apply(Step::Record { units }, &self.rule, 0, now_us);
+            counter.apply(Step::Record { units }, &with_count(measure, self.need), 0, now_us);
         }
     }
 
@@ -77,6 +77,19 @@ impl Client {
     }
 }
 
+/// A count of 1 in the limit's own period, or that of its first override to apply if it has none.
+fn measure(limit: &Limit, applied: &Rule) -> Rule {
+    Rule::new(
+        limit.algorithm,
+        1,
+        if limit.terms.count.default == UNLIMITED { applied.period } else { limit.terms.period },
+    )
+}
+
+fn with_count(measure: &Rule, count: u64) -> Rule {
+    Rule { count, capacity: count, ..*measure }
+}
+
 /// A need is measured with a burst of the count, which must be said where the limit has another.
 fn describe(need: &Rule, limit: &Limit) -> String {
     match limit.terms.burst {
@@ -89,26 +102,38 @@ fn describe(need: &Rule, limit: &Limit) -> String {
 pub struct Clients {
     /// For each limit, by a hash of the key that is quicker than its digest.
     by_limit: Vec<HashMap<[u64; 2], Client>>,
+    /// For each limit that has applied, the rule from which its clients' needs are measured.
+    measures: Vec<Option<Rule>>,
     hashers: [RandomState; 2],
 }
 
 impl Clients {
     pub fn new(limits: usize) -> Self {
-        Self { by_limit: (0..limits).map(|_| HashMap::default()).collect(), hashers: Default::default() }
+        Self {
+            by_limit: (0..limits).map(|_| HashMap::default()).collect(),
+            measures: vec![None; limits],
+            hashers: Default::default(),
+        }
     }
 
     fn id(&self, key: &Key) -> [u64; 2] {
         self.hashers.each_ref().map(|hasher| hasher.hash_one(key))
     }
 
-    /// A new client's need is measured from `rule`.
-    pub fn add(&mut self, limit: usize, key: &Key, rule: &Rule, units: u64, now_us: u64, end_us: u64) {
+    fn describe(&self, at: usize, limit: &Limit, need: u64) -> Option<String> {
+        Some(describe(&with_count(self.measures[at].as_ref()?, need), limit))
+    }
+
+    pub fn add(&mut self, at: usize, limit: &Limit, applies: &Applies, units: u64, now_us: u64, end_us: u64) {
+        let rule = *self.measures[at].get_or_insert_with(|| measure(limit, &applies.rule));
         let usage = || match rule.algorithm {
             Algorithm::Concurrency => Usage::Slots(BinaryHeap::new(), 0),
-            _ => Usage::Counter(Counter::new(rule, now_us)),
+            _ => Usage::Counter(Counter::new(&rule, now_us)),
         };
-        let (id, new) = (self.id(key), || Client { rule: *rule, usage: usage(), requests: 0, refusals: None });
-        self.by_limit[limit].entry(id).or_insert_with(new).add(units, now_us, end_us);
+        for key in &applies.keys {
+            let (id, new) = (self.id(key), || Client { need: 1, usage: usage(), requests: 0, refusals: None });
+            self.by_limit[at].entry(id).or_insert_with(new).add(&rule, units, now_us, end_us);
+        }
     }
 
     pub fn refuse(&mut self, limit: usize, key: &Key, policy: &Policy, now_us: u64) {
@@ -118,7 +143,7 @@ impl Clients {
 
     /// The count that each client needed, in rising order.
     fn needs(&self, limit: usize) -> Vec<u64> {
-        let mut needs: Vec<u64> = self.by_limit[limit].values().map(|client| client.rule.count).collect();
+        let mut needs: Vec<u64> = self.by_limit[limit].values().map(|client| client.need).collect();
         needs.sort_unstable();
         needs
     }
@@ -128,7 +153,7 @@ impl Clients {
         let (clients, needs) = (&self.by_limit[at], self.needs(at));
         let rate = |thousandths: usize| {
             let count = needs[(needs.len() * thousandths).div_ceil(1_000).checked_sub(1)?];
-            Some(describe(&Rule { count, ..clients.values().next()?.rule }, limit))
+            self.describe(at, limit, count)
         };
         (clients.len(), clients.values().filter(|client| client.refusals.is_some()).count(), [990, 999].map(rate))
     }
@@ -144,23 +169,22 @@ impl Clients {
     }
 
     pub fn most_refused(&self, policy: &Policy, top: usize) -> Vec<ClientReport> {
-        let of_limits = self
-            .by_limit
-            .iter()
-            .zip(&policy.limits)
-            .flat_map(|(clients, limit)| clients.values().map(move |client| (limit, client)));
+        let of_limits =
+            self.by_limit.iter().enumerate().flat_map(|(at, clients)| clients.values().map(move |client| (at, client)));
         let mut refused: Vec<_> =
-            of_limits.filter_map(|(limit, client)| Some((limit, client, client.refusals.as_deref()?))).collect();
-        refused.sort_unstable_by_key(|(limit, _, refusals)| (Reverse(refusals.count), &limit.name, refusals.digest));
-        let report = |(limit, client, refusals): (&Limit, &Client, &Refusals)| ClientReport {
-            limit: limit.name.clone(),
+            of_limits.filter_map(|(at, client)| Some((at, client, client.refusals.as_deref()?))).collect();
+        refused.sort_unstable_by_key(|(at, _, refusals)| {
+            (Reverse(refusals.count), &policy.limits[*at].name, refusals.digest)
+        });
+        let report = |(at, client, refusals): (usize, &Client, &Refusals)| ClientReport {
+            limit: policy.limits[at].name.clone(),
             key: refusals.label.clone(),
             digest: format!("{:032x}", refusals.digest),
             requests: client.requests,
             refused: refusals.count,
             first_refused: time(refusals.first_us),
             last_refused: time(refusals.last_us),
-            needed: describe(&client.rule, limit),
+            needed: self.describe(at, &policy.limits[at], client.need).unwrap_or_default(),
         };
         refused.into_iter().take(top).map(report).collect()
     }

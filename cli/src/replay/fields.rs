@@ -108,11 +108,8 @@ impl Fields {
 
     /// The slots that a log's field fills.
     pub fn slots(&self, name: &[u8]) -> &[Slot] {
-        let found = if name.iter().any(u8::is_ascii_uppercase) {
-            self.slots.get(&name.to_ascii_lowercase())
-        } else {
-            self.slots.get(name)
-        };
+        let in_lower_case = || name.iter().any(u8::is_ascii_uppercase).then(|| name.to_ascii_lowercase());
+        let found = self.slots.get(name).or_else(|| self.slots.get(&in_lower_case()?));
         found.map_or(&[], Vec::as_slice)
     }
 

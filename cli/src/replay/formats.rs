@@ -187,7 +187,10 @@ fn json_text(value: &RawValue) -> Cow<'_, [u8]> {
     match value.get().as_bytes() {
         b"null" | br#""-""# => Cow::Borrowed(&[]),
         [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => inner.trim_ascii().into(),
-        raw => serde_json::from_str::<String>(value.get()).map_or(raw.into(), |text| text.into_bytes().into()),
+        raw @ [b'"', ..] => {
+            serde_json::from_str::<String>(value.get()).map_or(raw.into(), |text| text.into_bytes().into())
+        }
+        raw => raw.into(),
     }
 }
 

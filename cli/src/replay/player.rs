@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use dripgate::algorithm::{Algorithm, DAY_US, Rule, SLOT_RENEWAL_US};
+use dripgate::algorithm::{Algorithm, DAY_US, SLOT_RENEWAL_US};
 use dripgate::claim::{self, Finding};
-use dripgate::config::{FinalCost, Limit, Policy, UNLIMITED};
+use dripgate::config::{FinalCost, Limit, Policy};
 use dripgate::host::{LimitMetric, MemoryHost, Metric};
 use dripgate::limiter::{Action, Limiter, Ruling, StreamId};
 use dripgate::request::{Attribute, ClientIp, Header, IpSource, Reader, Request};
@@ -28,8 +28,6 @@ pub struct Player<'f> {
     in_flight: BTreeMap<(u64, StreamId), Record>,
     renew_at_us: u64,
     clients: Clients,
-    /// For each limit, the rule from which its clients' needs are measured.
-    measures: Vec<Option<Rule>>,
     /// For each limit, as of its last refusal.
     refusals: Vec<u64>,
     timeline: Timeline,
@@ -70,7 +68,6 @@ impl<'f> Player<'f> {
             limiter: Limiter::new(policy.clone(), "replay", host.clone()),
             settles_late: policy.limits.iter().any(Limit::settles_late),
             clients: Clients::new(policy.limits.len()),
-            measures: vec![None; policy.limits.len()],
             refusals: vec![0; policy.limits.len()],
             policy,
             fields,
@@ -118,9 +115,8 @@ impl<'f> Player<'f> {
         self.note_what_is_there(&reader, &record);
 
         let decision = self.limiter.on_watched_request(id, &reader, &mut |at, applies| {
-            let rule = self.measures[at].get_or_insert_with(|| measure(&policy.limits[at], &applies.rule));
             let units = units(&policy.limits[at], applies.cost, fields, &record);
-            applies.keys.iter().for_each(|key| self.clients.add(at, key, rule, units, now_us, end_us));
+            self.clients.add(at, &policy.limits[at], applies, units, now_us, end_us);
         });
         let refused_by = decision.note.filter(|note| note.ruling != Ruling::Delayed).map(|note| note.claim.limit);
         self.timeline.add(now_us, refused_by);
@@ -274,13 +270,4 @@ impl<'f> Player<'f> {
 fn refusals(host: &MemoryHost, limit: usize) -> u64 {
     host.metric(Metric::Limit(limit, LimitMetric::Refused))
         + host.metric(Metric::Limit(limit, LimitMetric::ShadowRefused))
-}
-
-/// A count of 1 in the limit's own period, or that of its first override to apply if it has none.
-fn measure(limit: &Limit, applied: &Rule) -> Rule {
-    Rule::new(
-        limit.algorithm,
-        1,
-        if limit.terms.count.default == UNLIMITED { applied.period } else { limit.terms.period },
-    )
 }
