@@ -137,7 +137,7 @@ pub fn against_the_peer() {
 pub fn store_load() {
     let columns = ["Proxies", "Idle", "10 busy keys", "100000 spread keys"];
     print_heading(
-        "Scripts a second that Redis must carry, simulated at 1000 requests a second for each proxy of two workers",
+        "Scripts a second that a Cluster must carry, simulated at 1000 requests a second for each proxy of two workers",
         &columns,
     );
     for proxies in [10, 100, 1_000] {

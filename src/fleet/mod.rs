@@ -19,9 +19,9 @@ use foldhash::HashMap;
 
 use crate::algorithm::MILLISECOND_US;
 use crate::claim::{Claim, Outcome, Receipt, Settlement};
-use crate::config::Policy;
+use crate::config::{MAX_LOG, Policy};
 use crate::host::Metric;
-use crate::redis::{self, Answer, Changes, Commands, Failure, MAX_COMMANDS, Scripts};
+use crate::redis::{self, Answer, Changes, Commands, Failure, MAX_COUNTERS, Scripts};
 use crate::table::{CounterId, Now, Table};
 use clock::StoreClock;
 use health::Health;
@@ -32,6 +32,8 @@ pub const MAX_LINES: usize = 100_000;
 const MAX_CALLS: usize = 16;
 /// Every worker of a fleet has a backlog when Redis returns. Each sends this many at a time.
 const MAX_BACKLOG_IN_FLIGHT: usize = 32;
+/// Redis reads a set's every member, 4,000 in a millisecond, and answers a joint command only as a whole.
+const MAX_JOINT_MEMBERS: u64 = 32_000;
 /// Envoy stalls on a call of 2 MB.
 const MAX_CALL_BYTES: usize = 256 * 1024;
 /// Claims that arrive while a call is out wait for its reply, which makes batches, but no longer than this.
@@ -171,7 +173,7 @@ impl Fleet {
     fn batch_at_us(&self) -> Option<u64> {
         let ready = self.urgent.len() + self.writes.len() + self.sendable_backlog();
         let can_send = ready > 0 && !self.common.health.is_down() && self.batches.len() < MAX_CALLS;
-        can_send.then_some(if self.batches.is_empty() || self.urgent.len() >= MAX_COMMANDS {
+        can_send.then_some(if self.batches.is_empty() || self.urgent.len() >= MAX_COUNTERS {
             0
         } else {
             self.last_sent_us + OVERLAP_US
@@ -205,7 +207,7 @@ impl Fleet {
             self.batches.insert(id, batch);
             self.last_sent_us = now.monotonic_us;
             table.host.record(Metric::StoreCalls, 1);
-            table.host.record(Metric::StoreCommands, commands.count as u64);
+            table.host.record(Metric::StoreChanges, size);
             table.host.record(Metric::StoreBatchSize, size);
         }
         Some(Call { id, commands: commands.count, body: commands.bytes })
@@ -218,28 +220,35 @@ impl Fleet {
     fn fill_batch(&mut self, commands: &mut Commands, is_joint: bool, now: Now) -> Batch {
         let backlog = self.sendable_backlog();
         self.writes.extend(self.backlog.drain(..backlog));
-        let mut counters = Vec::with_capacity(self.urgent.len().min(MAX_COMMANDS));
+        let mut counters = Vec::with_capacity(self.urgent.len().min(MAX_COUNTERS));
         // The call's own: with that of its oldest request, a slow link would find every command late.
         let mut changes = Changes::new(self.common.holder, self.clock.store_us(self.deadline_us(now)));
-        while counters.len() < MAX_COMMANDS && commands.bytes.len() + changes.bytes() < MAX_CALL_BYTES {
+        let mut members = 0;
+        while counters.len() < MAX_COUNTERS
+            && members < MAX_JOINT_MEMBERS
+            && commands.bytes.len() + changes.bytes() < MAX_CALL_BYTES
+        {
             let Some(counter) = self.urgent.pop_front().or_else(|| self.writes.pop_front()) else {
                 break;
             };
             let Some(line) = self.lines.get_mut(&counter) else {
                 continue;
             };
-            let (Claim { limit, digest, .. }, needs_script) = (line.claim, line.needs_script);
+            let (Claim { limit, digest, rule, .. }, needs_script) = (line.claim, line.needs_script);
             if let Some(steps) = line.launch(self.common.holder, now) {
                 let key = redis::counter_key(self.common.namespace(), &self.common.policy.limits[limit], digest);
                 changes.add(key, steps);
                 changes.needs_script |= needs_script;
                 counters.push(counter);
+                members += if is_joint && rule.algorithm.is_set() { rule.capacity.min(MAX_LOG) } else { 0 };
             }
             if !is_joint {
                 commands.counters(&mut changes, &self.scripts, None);
             }
         }
-        commands.counters(&mut changes, &self.scripts, Some(self.common.namespace()));
+        if is_joint {
+            commands.counters(&mut changes, &self.scripts, Some(self.common.namespace()));
+        }
         Batch { counters, sent_us: now.monotonic_us, has_backlog: backlog > 0 }
     }
 
@@ -258,9 +267,11 @@ impl Fleet {
         }
         answers.iter().flatten().for_each(|answer| self.clock.observe(answer.store_us, now));
         let Some(Batch { counters, sent_us, .. }) = batch else {
+            // Joint commands all go where the first roster is, so no other server matters.
+            let answers = &answers[..if is_joint { 1 } else { answers.len() }];
             if is_cluster {
                 self.common.health.beat_again();
-            } else if self.common.health.on_beat(call, &answers, reply.is_ok(), table, now) {
+            } else if self.common.health.on_beat(call, answers, reply.is_ok(), table, now) {
                 self.on_health_change(answers.iter().all(Result::is_ok), table, now);
             }
             return;

@@ -26,7 +26,7 @@ pub enum Metric {
     Forgotten,
     UnknownClient,
     StoreCalls,
-    StoreCommands,
+    StoreChanges,
     StoreErrors,
     StoreFallback,
     StoreDropped,
@@ -48,7 +48,7 @@ impl Metric {
 
     pub const STORE: [(Self, &str); 9] = [
         (Self::StoreCalls, "store.calls"),
-        (Self::StoreCommands, "store.commands"),
+        (Self::StoreChanges, "store.changes"),
         (Self::StoreErrors, "store.errors"),
         (Self::StoreFallback, "store.fallback"),
         (Self::StoreDropped, "store.dropped"),

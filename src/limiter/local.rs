@@ -30,8 +30,8 @@ impl Local {
         Self { holder, slots: HashMap::default(), renew_at_us: 0, pages: Vec::new(), checks: Vec::new() }
     }
 
-    /// Checks all, then charges all. Only a race with another worker can leave some paid and one
-    /// refused, or some still open. Returns the time that it read.
+    /// Checks all, then charges all. A lost race can leave some paid and one refused, and a refusal
+    /// that no longer holds when it is stored leaves the others open. Returns the time that it read.
     pub fn charge(&mut self, charges: &mut [Charge], is_next: impl Fn(&Charge) -> bool, table: &Table) -> Now {
         let now = self.check(charges, is_next, table);
         let mut checks = std::mem::take(&mut self.checks);

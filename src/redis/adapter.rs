@@ -6,7 +6,7 @@
 use std::fmt;
 use std::io::Write;
 
-use super::{MAX_COMMANDS, resp};
+use super::{MAX_COUNTERS, resp};
 
 /// Says how many commands the body holds, and so how many replies end the call.
 pub const COMMANDS_HEADER: &str = "x-dripgate-commands";
@@ -66,7 +66,7 @@ impl Adapter {
             number.filter(|number| (1..=most).contains(number)).ok_or(AdapterError::NotACall)
         };
         let (body_bytes, commands) =
-            (number("content-length", MAX_REQUEST_BYTES)?, number(COMMANDS_HEADER, MAX_COMMANDS)?);
+            (number("content-length", MAX_REQUEST_BYTES)?, number(COMMANDS_HEADER, MAX_COUNTERS)?);
         match (self.request.len() - head_bytes).cmp(&body_bytes) {
             std::cmp::Ordering::Less => Ok(Vec::new()),
             std::cmp::Ordering::Greater => Err(AdapterError::NotACall),

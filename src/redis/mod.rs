@@ -13,7 +13,7 @@ pub use resp::{Reply, replies};
 pub use script::{Changes, Commands, ROSTER_TAGS, Scripts};
 
 /// The most counters in one call, and so the most commands.
-pub const MAX_COMMANDS: usize = 256;
+pub const MAX_COUNTERS: usize = 256;
 
 #[cfg(test)]
 mod tests;

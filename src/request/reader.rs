@@ -152,11 +152,17 @@ fn decode_form(text: &[u8]) -> Cow<'_, [u8]> {
     percent_decode(&spaced).collect()
 }
 
-/// Envoy joins repeated `Authorization` lines with commas, which a token of these schemes never has.
+/// The token of a `Bearer` or `Basic` credential.
+pub(super) fn token(credential: &[u8]) -> Option<&[u8]> {
+    let (scheme, token) = split_once(credential.trim_ascii(), b' ');
+    let is_known = [&b"bearer"[..], b"basic"].iter().any(|known| scheme.eq_ignore_ascii_case(known));
+    is_known.then(|| token.trim_ascii())
+}
+
+/// Envoy joins repeated `Authorization` lines with commas, which a token never has.
 fn credentials(joined: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let is_token =
-        [&b"bearer"[..], b"basic"].iter().any(|scheme| split_once(joined, b' ').0.eq_ignore_ascii_case(scheme));
-    joined.split(move |byte| is_token && *byte == b',')
+    let has_token = token(joined).is_some();
+    joined.split(move |byte| has_token && *byte == b',')
 }
 
 fn unquote(text: &[u8]) -> &[u8] {

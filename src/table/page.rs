@@ -134,9 +134,11 @@ impl Page {
             let worth = |entry: &Entry| {
                 entry.load(&self.bytes).map_or(0, |counter| counter.worth(now.us(counter.is_aligned())))
             };
-            // Siblings are new together, and would only ever push each other out.
-            let strangers = entries(&self.bytes).filter(|entry| !are_siblings(entry.fingerprint, fingerprint));
-            let Some((worth, victim)) = strangers.map(|entry| (worth(&entry), entry)).min_by_key(|(worth, _)| *worth)
+            // Siblings are new together and would only ever push each other out, so just bans outrank them.
+            let rank = |(worth, entry): &(u64, Entry)| {
+                (*worth == u64::MAX, are_siblings(entry.fingerprint, fingerprint), *worth)
+            };
+            let Some((worth, victim)) = entries(&self.bytes).map(|entry| (worth(&entry), entry)).min_by_key(rank)
             else {
                 break;
             };

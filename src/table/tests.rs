@@ -67,6 +67,16 @@ fn a_newcomers_counters_do_not_push_each_other_out_of_a_full_page() {
 }
 
 #[test]
+fn a_ban_outlasts_a_newcomers_counters() {
+    let ((_, table), rule) = (table(1), Rule { ban_us: DAY_US, ..daily(Algorithm::TokenBucket, 9) });
+    table.apply(table.id(1, 1), &rule, 1, [Step::Ban { us: DAY_US }]);
+    for limit in 0..3 {
+        table.apply(table.id(limit, 0), &rule, 1, [Step::Take { units: 1 }]);
+    }
+    assert!(!passes(&table, &rule, 1));
+}
+
+#[test]
 fn a_flood_of_keys_fills_three_times_max_keys_and_frees_nobody_who_is_exhausted() {
     let ((host, table), rule) = (table(1_000), daily(Algorithm::TokenBucket, 2));
     let banning = Rule { ban_us: DAY_US, bans_on_refusal: true, count: 1_000, capacity: 1_000, ..rule };

@@ -52,13 +52,13 @@ fn a_busy_key_and_a_refused_one_cost_redis_little() {
     let limits = "limits: [{name: busy, match: {path: /busy}, rate: 1e6/365d, algorithm: fixed_window}, {name: tight, match: {path: /tight}, rate: 1/hour}]";
     let envoy = Setup::fleet(limits, &redis).with(|setup| setup.workers = 2).start();
     for (path, admitted) in [("busy", 4_000), ("tight", 1)] {
-        let before = envoy.stat("dripgate.store.commands");
+        let before = envoy.stat("dripgate.store.changes");
         let passed = at_once(8, |_| {
             let mut connection = envoy.connect();
             (0..500).filter(|_| connection.send(&format!("GET /{path}")).status() == 200).count()
         });
         assert_eq!(passed.iter().sum::<usize>(), admitted);
-        assert!(envoy.stat("dripgate.store.commands") - before < 800, "{path}");
+        assert!(envoy.stat("dripgate.store.changes") - before < 800, "{path}");
         eventually("what is unspent goes back", || redis.spent(path) == admitted as u64);
     }
 }
@@ -150,7 +150,7 @@ fn a_proxy_that_starts_with_a_shard_lost_still_counts_in_the_others() {
 
 #[test]
 fn a_key_has_one_counter_when_the_stores_name_has_several_servers() {
-    let servers = [Redis::start(), Redis::start()];
+    let mut servers = [Redis::start(), Redis::start()];
     let mut setup = Setup::fleet("limits: {name: a, key: header.k, rate: 3/day}", &servers[0]);
     let other = cluster("", servers[1].port)["load_assignment"]["endpoints"][0]["lb_endpoints"][0].clone();
     setup.cluster("dripgate_redis")["load_assignment"]["endpoints"][0]["lb_endpoints"]
@@ -161,6 +161,9 @@ fn a_key_has_one_counter_when_the_stores_name_has_several_servers() {
     let passes = |_| (0..40).filter(|key| envoy.send(&format!("GET / | k: {key}")).status() == 200).count();
     assert_eq!(at_once(16, passes).into_iter().sum::<usize>(), 120);
     assert_eq!(envoy.stat("dripgate.store.fallback"), 0);
+
+    servers.iter_mut().find(|server| server.spent("a") == 120).unwrap().process.kill();
+    envoy.await_log("dripgate: the store failed");
 }
 
 #[test]

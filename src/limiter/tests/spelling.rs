@@ -105,6 +105,10 @@ fn each_kind_of_key_sees_through_spelling() {
                 "GET / | authorization: Digest a,b",
             ],
         ),
+        (
+            "header.authorization",
+            ["GET / | authorization: Bearer a", "GET / | authorization: bEARER   a", "GET / | authorization: Bearer A"],
+        ),
         ("method", ["GET /", "get /", "PUT /"]),
     ];
     for (key, requests) in cases {
