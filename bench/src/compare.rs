@@ -50,7 +50,7 @@ pub fn compare(nginx: &Nginx, contenders: &mut [Contender], mut write: impl FnMu
     let mut order: Vec<usize> = (0..contenders.len()).collect();
     contenders.iter_mut().for_each(|contender| drop(contender.load.run_for(8 * SLICE, &mut write)));
     let slices = if contenders.iter().any(|contender| contender.redis.is_some()) { STORE_SLICES } else { 1 };
-    for _ in 0..setting("ROUNDS", 60).div_ceil(slices.into()) {
+    for _ in 0..setting("ROUNDS", 120).div_ceil(slices.into()) {
         fastrand::shuffle(&mut order);
         for &at in &order {
             let (contender, measurement) = (&mut contenders[at], &mut measurements[at]);
