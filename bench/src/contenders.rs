@@ -20,6 +20,11 @@ pub const AMPLE: Allowance = (100, 3_000_000);
 /// What a limiter is held to, to prove that it limits.
 pub const PROOF: Allowance = (5, 5);
 
+/// The header that is each limit's key.
+pub const ONE_LIMIT: &[&str] = &["x-api-key"];
+pub const THREE_LIMITS: &[&str] = &["x-api-key"; 3];
+pub const THREE_KEYS: &[&str] = &["x-api-key", "cookie", "x-forwarded-for"];
+
 pub type Allowance = (u64, u64);
 
 pub fn pin(process: u32, cores: &str) {
@@ -132,22 +137,23 @@ pub fn empty_filter() -> Setup {
         .with(|setup| setup.plugin()["vm_config"]["code"]["local"]["filename"] = json!(in_repo("dist/empty.wasm")))
 }
 
-pub fn dripgate(limits: usize, (rate, burst): Allowance) -> Setup {
-    let limit = |name| json!({"name": name, "key": "header.x-api-key", "rate": format!("{rate}/day"), "burst": burst});
+pub fn dripgate(headers: &[&str], (rate, burst): Allowance) -> Setup {
+    let limit = |(header, name)| json!({"name": name, "key": format!("header.{header}"), "rate": format!("{rate}/day"), "burst": burst});
     Setup::local(
-        &json!({"max_keys": 1_000_000 * limits, "limits": (0..limits).map(limit).collect::<Vec<_>>()}).to_string(),
+        &json!({"max_keys": 1_000_000 * headers.len(), "limits": headers.iter().zip(0..).map(limit).collect::<Vec<_>>()}).to_string(),
     )
 }
 
-/// Takes a descriptor with this name from the key's header.
-pub fn descriptor_action(name: &str) -> Value {
-    json!({"actions": [{"request_headers": {"header_name": "x-api-key", "descriptor_key": name}}]})
+/// Takes a descriptor with this name from the header.
+pub fn descriptor_action(header: &str, name: &str) -> Value {
+    json!({"actions": [{"request_headers": {"header_name": header, "descriptor_key": name}}]})
 }
 
 /// Envoy's `local_ratelimit`, with a wildcard descriptor for each limit.
-pub fn native(limits: usize, (rate, burst): Allowance) -> Setup {
+pub fn native(headers: &[&str], (rate, burst): Allowance) -> Setup {
     let bucket = json!({"max_tokens": burst, "tokens_per_fill": rate, "fill_interval": "86400s"});
-    let (names, always) = ((0..limits).map(|number| format!("k{number}")), yaml("default_value: {numerator: 100}"));
+    let (names, always) =
+        ((0..headers.len()).map(|number| format!("k{number}")), yaml("default_value: {numerator: 100}"));
     with_filter(json!({"name": "native", "typed_config": {
         "@type": "type.googleapis.com/envoy.extensions.filters.http.local_ratelimit.v3.LocalRateLimit",
         "stat_prefix": "native",
@@ -157,7 +163,7 @@ pub fn native(limits: usize, (rate, burst): Allowance) -> Setup {
         "token_bucket": bucket,
         "always_consume_default_token_bucket": false,
         "max_dynamic_descriptors": 1_000_000,
-        "rate_limits": names.clone().map(|name| descriptor_action(&name)).collect::<Vec<_>>(),
+        "rate_limits": headers.iter().zip(names.clone()).map(|(header, name)| descriptor_action(header, &name)).collect::<Vec<_>>(),
         "descriptors": names.map(|name| json!({"entries": [{"key": name}], "token_bucket": bucket})).collect::<Vec<_>>(),
     }}))
 }

@@ -7,7 +7,7 @@ use dripgate_tests::redis::Redis;
 use dripgate_tests::upstream::Upstream;
 use dripgate_tests::{in_repo, sleep_ms};
 
-use crate::contenders::{AMPLE, Nginx, dripgate, empty_filter, native, no_filter};
+use crate::contenders::{AMPLE, Nginx, ONE_LIMIT, THREE_KEYS, THREE_LIMITS, dripgate, empty_filter, native, no_filter};
 use crate::{median, print_heading};
 
 const KEYS: u64 = 1_000_000;
@@ -16,7 +16,7 @@ pub fn memory() {
     let nginx = Nginx::start();
     let with = |fields: &str| Setup::local(&format!("limits: {{name: a, key: header.x-api-key, {fields}}}"));
     let rows = [
-        ("native", native(1, AMPLE)),
+        ("native", native(ONE_LIMIT, AMPLE)),
         ("token_bucket", with("rate: 100/day")),
         ("token_bucket, a rate with no round interval", with("rate: 7/day, burst: 1000")),
         ("sliding_counter", with("rate: 1000/365d, algorithm: sliding_counter")),
@@ -40,7 +40,7 @@ pub fn memory() {
         let megabytes = |runs: [(f64, f64); 3]| median(runs.map(|run| run.1).into());
         [median(two.map(|run| run.0).into()), megabytes(two), (megabytes(ten) - megabytes(two)) / 8.0]
     };
-    let (plain, ours) = (growth(no_filter), growth(|| dripgate(1, AMPLE)));
+    let (plain, ours) = (growth(no_filter), growth(|| dripgate(ONE_LIMIT, AMPLE)));
     print_heading(
         "The module, over an Envoy with no filter",
         &["Size", "Start-up", "Memory with two workers", "Each further worker"],
@@ -60,9 +60,10 @@ pub fn per_request() {
     let (nginx, redis) = (Nginx::start(), Redis::start());
     let rows = [
         ("empty wasm filter", empty_filter()),
-        ("1 limit", dripgate(1, AMPLE)),
-        ("3 limits", dripgate(3, AMPLE)),
-        ("1 limit, refused", dripgate(1, (1, 1))),
+        ("1 limit", dripgate(ONE_LIMIT, AMPLE)),
+        ("3 limits", dripgate(THREE_LIMITS, AMPLE)),
+        ("3 limits on 3 keys", dripgate(THREE_KEYS, AMPLE)),
+        ("1 limit, refused", dripgate(ONE_LIMIT, (1, 1))),
         ("fleet, leased", Setup::fleet("limits: {name: a, key: header.x-api-key, rate: 1e9/day}", &redis)),
     ];
     print_heading(

@@ -36,7 +36,7 @@ fn limitador(nginx: &Nginx, program: &Path, (label, storage): (&str, &str), coun
         "failure_mode_deny": true,
         "rate_limit_service": {"transport_api_version": "V3", "grpc_service": {"envoy_grpc": {"cluster_name": "service"}}},
     }}));
-    setup.manager()["route_config"]["virtual_hosts"][0]["rate_limits"] = json!([descriptor_action("k")]);
+    setup.manager()["route_config"]["virtual_hosts"][0]["rate_limits"] = json!([descriptor_action("x-api-key", "k")]);
     setup.add_cluster(cluster("service", port));
     setup.cluster("service")["typed_extension_protocol_options"] = http2();
     let contender = nginx.behind(label, setup, 1);

@@ -2,7 +2,8 @@
 
 use crate::compare::{Measurement, compare, compare_admitted, keys};
 use crate::contenders::{
-    AMPLE, Allowance, CONNECTIONS, Contender, Nginx, PROOF, dripgate, empty_filter, native, no_filter,
+    AMPLE, Allowance, CONNECTIONS, Contender, Nginx, ONE_LIMIT, PROOF, THREE_KEYS, THREE_LIMITS, dripgate,
+    empty_filter, native, no_filter,
 };
 use crate::load::Load;
 use crate::print_heading;
@@ -13,7 +14,10 @@ fn limiters(nginx: &Nginx, allowance: Allowance, workers: usize) -> Vec<Contende
         [("native", native(limits, allowance)), ("Dripgate", dripgate(limits, allowance))]
             .map(|(name, setup)| nginx.behind(&format!("{name}, {label}"), setup, workers))
     };
-    [(1, "1 limit"), (3, "3 limits")].into_iter().flat_map(pair).collect()
+    [(ONE_LIMIT, "1 limit"), (THREE_LIMITS, "3 limits"), (THREE_KEYS, "3 limits on 3 keys")]
+        .into_iter()
+        .flat_map(pair)
+        .collect()
 }
 
 fn print(traffic: &str, contenders: &[Contender], measurements: &[Measurement]) {

@@ -3,7 +3,7 @@
 use dripgate_tests::envoy::Setup;
 
 use crate::compare::{compare, keys};
-use crate::contenders::{AMPLE, Contender, Nginx, PROOF, dripgate, native, no_filter};
+use crate::contenders::{AMPLE, Contender, Nginx, ONE_LIMIT, PROOF, THREE_LIMITS, dripgate, native, no_filter};
 use crate::{fleet, print_heading};
 
 fn load(setup: &mut Setup, path: &str) {
@@ -23,7 +23,9 @@ pub fn compare_builds() {
             println!("| {traffic} | {label} | {ratio:.3} | {cpu_us:.1} | {calls:.4} |");
         }
     };
-    for (traffic, limits, allowance) in [("1 limit", 1, AMPLE), ("3 limits", 3, AMPLE), ("refused", 1, PROOF)] {
+    for (traffic, limits, allowance) in
+        [("1 limit", ONE_LIMIT, AMPLE), ("3 limits", THREE_LIMITS, AMPLE), ("refused", ONE_LIMIT, PROOF)]
+    {
         let build = |path: &str| nginx.behind("", dripgate(limits, allowance).with(|setup| load(setup, path)), 1);
         run(traffic, 1_000, nginx.behind("native", native(limits, allowance), 1), &build);
     }

@@ -1,8 +1,12 @@
 //! What the limiter needs from the world: clocks, randomness, shared data and metrics.
 
+#[cfg(test)]
+mod interrupted;
 mod memory;
 mod metric;
 
+#[cfg(test)]
+pub use interrupted::Interrupted;
 pub use memory::MemoryHost;
 pub use metric::{LimitMetric, Metric, MetricKind};
 

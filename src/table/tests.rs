@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::algorithm::{Algorithm, DAY_US, Period, SECOND_US};
 use crate::config::{Config, MAX_KEYS};
-use crate::host::{MemoryHost, Shared};
+use crate::host::{Interrupted, MemoryHost};
 
 fn daily(algorithm: Algorithm, count: u64) -> Rule {
     Rule::new(algorithm, count, Period::Every { us: DAY_US })
@@ -176,39 +176,6 @@ fn lengths_and_offsets_that_cannot_be_count_as_nothing() {
     host.update(table.name.as_str(), |proxy| proxy[24..32].copy_from_slice(&i64::MAX.to_le_bytes()));
     let table = table_on(host, "test", 1);
     assert_eq!([(); 2].map(|()| passes(&table, &rule, 0)), [true, false]);
-}
-
-/// Lets another writer in between a read and the write that follows it.
-struct Interrupted {
-    host: Rc<MemoryHost>,
-    interruption: RefCell<Box<dyn FnMut()>>,
-}
-
-impl Host for Interrupted {
-    fn monotonic_us(&self) -> u64 {
-        self.host.monotonic_us()
-    }
-
-    fn wall_us(&self) -> u64 {
-        self.host.wall_us()
-    }
-
-    fn random(&self) -> u64 {
-        self.host.random()
-    }
-
-    fn get(&self, name: &str) -> Shared {
-        self.host.get(name)
-    }
-
-    fn set(&self, name: &str, value: &[u8], cas: u32) -> bool {
-        (self.interruption.borrow_mut())();
-        self.host.set(name, value, cas)
-    }
-
-    fn record(&self, metric: Metric, value: u64) {
-        self.host.record(metric, value);
-    }
 }
 
 proptest! {

@@ -1,7 +1,7 @@
 use std::cell::RefCell;
 
 use super::*;
-use crate::host::Shared;
+use crate::host::Interrupted;
 
 fn config(limits: &[&str]) -> String {
     let limit = |fields: &&str| format!("{{key: header.k, rate: 5/day, quota_headers: ietf, name: {fields}}}");
@@ -52,44 +52,11 @@ fn once_every_group_is_taken_new_limits_stand_alone_and_keep_their_counts() {
     assert_eq!(left(&mut proxy), [3, 3, 2]);
 }
 
-/// Lets something happen just after the next reading of the clock.
-struct Overtaken {
-    host: Rc<MemoryHost>,
-    event: RefCell<Option<Box<dyn FnOnce()>>>,
-}
-
-impl Host for Overtaken {
-    fn monotonic_us(&self) -> u64 {
-        let now_us = self.host.monotonic_us();
-        self.event.take().into_iter().for_each(|event| event());
-        now_us
-    }
-
-    fn wall_us(&self) -> u64 {
-        self.host.wall_us()
-    }
-
-    fn random(&self) -> u64 {
-        self.host.random()
-    }
-
-    fn get(&self, name: &str) -> Shared {
-        self.host.get(name)
-    }
-
-    fn set(&self, name: &str, value: &[u8], cas: u32) -> bool {
-        self.host.set(name, value, cas)
-    }
-
-    fn record(&self, metric: Metric, value: u64) {
-        self.host.record(metric, value);
-    }
-}
-
 fn overtaken(proxy: &mut Proxy, event: impl FnOnce() + 'static) {
-    let host = Rc::new(Overtaken { host: proxy.host.clone(), event: RefCell::default() });
+    let host = Rc::new(Interrupted { host: proxy.host.clone(), interruption: RefCell::new(Box::new(|| ())) });
     proxy.limiter = Limiter::new(proxy.limiter.policy.clone(), "test", host.clone());
-    host.event.replace(Some(Box::new(event)));
+    let mut event = Some(event);
+    *host.interruption.borrow_mut() = Box::new(move || event.take().into_iter().for_each(|event| event()));
 }
 
 #[test]

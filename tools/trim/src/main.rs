@@ -5,5 +5,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let [_, input, output] = &env::args().collect::<Vec<_>>()[..] else {
         return Err("usage: dripgate-trim LINKED.wasm TRIMMED.wasm".into());
     };
-    Ok(fs::write(output, dripgate_trim::trim(&fs::read(input)?)?)?)
+    let trimmed = dripgate_trim::trim(&fs::read(input)?)?;
+    // The CLI embeds the file, and would be built again if it were touched.
+    if !fs::read(output).is_ok_and(|old| old == trimmed) {
+        fs::write(output, trimmed)?;
+    }
+    Ok(())
 }
