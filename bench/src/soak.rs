@@ -30,10 +30,11 @@ fn config(push: u64) -> String {
         let rows = LIMITS.iter().map(|(name, fields, ..)| (*name, fields.to_string()));
         let others = [
             ("slots", format!("algorithm: concurrency, max: {SLOTS}")),
+            // It overflows the table. With the smallest share spent, its counters must be the ones to go.
             (
                 "churn",
                 format!(
-                    "key: header.k, rate: 2/minute, ban: 5s{}",
+                    "key: header.k, rate: 2/minute, burst: 100, ban: 5s{}",
                     if scope == "fleet" { ", on_store_failure: share" } else { "" }
                 ),
             ),
@@ -44,7 +45,7 @@ fn config(push: u64) -> String {
     };
     let limits: Vec<String> = ["local", "fleet"].into_iter().flat_map(in_scope).collect();
     format!(
-        "{{max_keys: 20000, on_store_failure: deny, exempt: {{path: /push-{push}}}, limits: [{}]}}",
+        "{{max_keys: 2000, on_store_failure: deny, exempt: {{path: /push-{push}}}, limits: [{}]}}",
         limits.join(",")
     )
 }
@@ -78,9 +79,11 @@ fn client(role: usize, port: u16, end: Instant, tally: &Tally) {
                 let limit = named(LIMITS[rng.usize(..LIMITS.len())].0);
                 tally.add(&limit, &kept.send(&format!("GET /{limit} | x-reply: x-used: 2")));
             }
-            6..8 => drop(
-                tally.add(&named("churn"), &kept.send(&format!("GET /{} | k: {}", named("churn"), rng.u32(..500_000)))),
-            ),
+            6..8 => {
+                // A few keys come often enough to be banned.
+                let keys = if rng.u8(..10) == 0 { 5 } else { 500_000 };
+                tally.add(&named("churn"), &kept.send(&format!("GET /{} | k: {}", named("churn"), rng.u32(..keys))));
+            }
             // Holds a slot, and leaves in the middle of the response.
             8..14 => {
                 let (mut connection, (held, most)) = (Connection::to(port), &tally.slots[usize::from(fleet)]);
@@ -159,6 +162,7 @@ pub fn run() {
             assert!(admitted <= most && admitted > rate * seconds / 5 && admitted < answered);
         }
     }
+    assert!(envoy.stat("dripgate.forgotten") > 0, "the table never overflowed");
     // A Redis that restarts empty does not know the slots that are out.
     let most_slots = tally.slots.each_ref().map(|(_, most)| most.load(Relaxed));
     assert!((1..=SLOTS).contains(&most_slots[0]) && (1..=2 * SLOTS).contains(&most_slots[1]), "{most_slots:?}");
