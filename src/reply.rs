@@ -5,8 +5,6 @@ use std::cmp::Reverse;
 use std::fmt::Write;
 
 use itoa::Buffer;
-use serde_json::Value;
-use smallvec::SmallVec;
 
 use crate::algorithm::{Algorithm, MILLISECOND_US, SECOND_US};
 use crate::claim::Source;
@@ -39,24 +37,18 @@ pub trait Headers {
 #[derive(Debug)]
 pub struct Reply<'a> {
     pub status: u16,
-    pub headers: Vec<(&'a str, SmallVec<[u8; 24]>)>,
+    pub headers: Vec<(&'a str, Cow<'a, str>)>,
     pub body: Cow<'a, str>,
-}
-
-impl<'a> Reply<'a> {
-    pub fn add(&mut self, name: &'a str, value: &[u8]) {
-        self.headers.push((name, SmallVec::from_slice(value)));
-    }
 }
 
 impl Headers for Reply<'_> {
     fn get(&self, name: &str) -> Option<Vec<u8>> {
-        self.headers.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_vec())
+        self.headers.iter().find(|(key, _)| *key == name).map(|(_, value)| value.as_bytes().into())
     }
 
     fn set(&mut self, name: &'static str, value: &[u8]) {
         self.remove(name);
-        self.add(name, value);
+        self.headers.push((name, String::from_utf8_lossy(value).into_owned().into()));
     }
 
     fn remove(&mut self, name: &str) {
@@ -79,14 +71,14 @@ pub fn refusal<'a>(policy: &'a Policy, refusal: &Refusal) -> Reply<'a> {
         Reason::StoreFailed => (503, "Service Unavailable", "14"),
         Reason::BadKey(_) => (400, "Bad Request", "3"),
     };
-    let problem = problem(policy, refusal.reason);
+    let detail = detail(policy, refusal);
     let mut reply = Reply { status, headers: Vec::with_capacity(8), body: "".into() };
-    response.headers.iter().for_each(|(name, value)| reply.add(name, value.as_bytes()));
-    reply.add("x-envoy-ratelimited", b"true");
+    reply.headers.extend(response.headers.iter().map(|(name, value)| (name.as_str(), value.into())));
+    reply.headers.push(("x-envoy-ratelimited", "true".into()));
 
     let retry_s = refusal.retry_us.map(|us| seconds(us).max(1));
     if let Some(retry_s) = retry_s {
-        reply.add("retry-after", Buffer::new().format(retry_s).as_bytes());
+        reply.headers.push(("retry-after", Buffer::new().format(retry_s).to_owned().into()));
     }
     if let Some(quotas) = &refusal.quotas {
         add_quota_headers(policy, quotas, Some((refusal.limit, retry_s)), &mut reply);
@@ -95,9 +87,8 @@ pub fn refusal<'a>(policy: &'a Policy, refusal: &Refusal) -> Reply<'a> {
     if refusal.grpc {
         // A negative pushback tells a gRPC client not to retry.
         let pushback = refusal.retry_us.map_or("-1".into(), |us| us.div_ceil(MILLISECOND_US).max(1).to_string());
-        reply.add("grpc-status", grpc_status.as_bytes());
-        reply.add("grpc-retry-pushback-ms", pushback.as_bytes());
-        reply.body = format!("The limit {name} {problem}.").into();
+        reply.headers.extend([("grpc-status", grpc_status.into()), ("grpc-retry-pushback-ms", pushback.into())]);
+        reply.body = detail.into();
         return reply;
     }
     // A body of the user's own speaks of a limit that was reached, so a 400 or a 503 keeps ours.
@@ -109,26 +100,28 @@ pub fn refusal<'a>(policy: &'a Policy, refusal: &Refusal) -> Reply<'a> {
             "text/plain; charset=utf-8"
         }
         None => {
-            // Of all that the body quotes, only an attribute's name can need escapes.
-            let escaped = matches!(refusal.reason, Reason::BadKey(_)).then(|| Value::from(&*problem).to_string());
-            let problem = escaped.as_deref().map_or(&*problem, |quoted| &quoted[1..quoted.len() - 1]);
-            let mut number = Buffer::new();
-            let head = [r#"{"title":""#, title, r#"","status":"#, number.format(status)];
-            let tail = [r#","detail":"The limit "#, name, " ", problem, r#".","limit":""#, name, "\"}\n"];
-            let mut body = String::with_capacity(256);
-            body.extend(head);
-            body.extend(tail);
-            reply.body = body.into();
+            let (mut status_text, detail) = (Buffer::new(), serde_json::to_string(&detail).unwrap_or_default());
+            let pieces = [
+                r#"{"title":""#,
+                title,
+                r#"","status":"#,
+                status_text.format(status),
+                r#","detail":"#,
+                &detail,
+                r#","limit":""#,
+                name,
+                "\"}\n",
+            ];
+            reply.body = pieces.concat().into();
             "application/problem+json"
         }
     };
-    reply.add("content-type", content_type.unwrap_or(default_type).as_bytes());
+    reply.headers.push(("content-type", content_type.unwrap_or(default_type).into()));
     reply
 }
 
-/// Ends a sentence that begins with the limit's name.
-fn problem(policy: &Policy, reason: Reason) -> Cow<'static, str> {
-    match reason {
+fn detail(policy: &Policy, refusal: &Refusal) -> String {
+    let problem: Cow<str> = match refusal.reason {
         Reason::Exhausted => "has been reached".into(),
         Reason::NeverFits => "does not allow this request, however long it waits".into(),
         Reason::StoreFailed => "cannot be checked at the moment".into(),
@@ -136,7 +129,8 @@ fn problem(policy: &Policy, reason: Reason) -> Cow<'static, str> {
         Reason::BadKey(KeyError::TooMany) => {
             format!("takes at most {MAX_KEYS_PER_REQUEST} different keys in one request").into()
         }
-    }
+    };
+    ["The limit ", &policy.limits[refusal.limit].name, " ", &problem, "."].concat()
 }
 
 /// Adds quota headers to the upstream's response.

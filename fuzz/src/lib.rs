@@ -44,7 +44,7 @@ impl Worker {
                 reply::refusal(&self.policy, &refusal)
                     .headers
                     .iter()
-                    .all(|(_, value)| !value.iter().any(|byte| b"\r\n\0".contains(byte)))
+                    .all(|(_, value)| !value.contains(['\r', '\n', '\0']))
             );
         }
         if let Some(quotas) = self.limiter.on_response(self.requests, &response_headers) {

@@ -42,7 +42,8 @@ pub fn header_map(map: MapType) -> Vec<u8> {
 /// shifts the fields of Istio's access log.
 pub fn send_reply(Reply { status, headers, body }: &Reply) {
     const DETAILS: &str = "dripgate_refused";
-    let headers = encode_pairs(headers);
+    let headers =
+        encode_pairs(&headers.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())).collect::<Vec<_>>());
     // SAFETY: Envoy only reads these, and each pointer is given with its own length.
     unsafe {
         proxy_send_local_response(

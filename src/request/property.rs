@@ -67,19 +67,17 @@ fn encode(value: &Value) -> Option<Vec<u8>> {
             map.iter().map(|(key, value)| Some((key.as_bytes().into(), encode(value)?))).collect::<Option<_>>()?
         }
     };
-    Some(encode_pairs(&owned))
+    Some(encode_pairs(&owned.iter().map(|(key, value)| (&key[..], &value[..])).collect::<Vec<_>>()))
 }
 
-pub fn encode_pairs(pairs: &[(impl AsRef<[u8]>, impl AsRef<[u8]>)]) -> Vec<u8> {
-    let halves = || pairs.iter().flat_map(|(key, value)| [key.as_ref(), value.as_ref()]);
-    let mut bytes = vec![0; 4 + halves().map(|half| half.len() + 5).sum::<usize>()];
-    let (numbers, texts) = bytes.split_at_mut(4 + 8 * pairs.len());
-    let (numbers, mut start) = (numbers.as_chunks_mut().0, 0);
-    numbers[0] = (pairs.len() as u32).to_le_bytes();
-    halves().enumerate().for_each(|(at, half)| {
-        numbers[1 + at] = (half.len() as u32).to_le_bytes();
-        texts[start..][..half.len()].copy_from_slice(half);
-        start += half.len() + 1;
-    });
+pub fn encode_pairs(pairs: &[Header]) -> Vec<u8> {
+    let halves = || pairs.iter().flat_map(|(key, value)| [*key, *value]);
+    let mut bytes = Vec::with_capacity(4 + halves().map(|half| half.len() + 5).sum::<usize>());
+    bytes.extend((pairs.len() as u32).to_le_bytes());
+    halves().for_each(|half| bytes.extend((half.len() as u32).to_le_bytes()));
+    for half in halves() {
+        bytes.extend_from_slice(half);
+        bytes.push(0);
+    }
     bytes
 }

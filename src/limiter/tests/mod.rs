@@ -43,11 +43,7 @@ impl Seen {
     }
 
     fn from_reply(reply: &Reply) -> Self {
-        let headers = reply
-            .headers
-            .iter()
-            .map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value).into()))
-            .collect();
+        let headers = reply.headers.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
         Self { status: reply.status, headers, body: reply.body.to_string(), state: String::new() }
     }
 }
@@ -108,9 +104,12 @@ impl Proxy {
     }
 
     fn respond(&mut self, id: StreamId, status: u16, headers: &[(&'static str, &str)]) -> Seen {
-        let mut response = Reply { status, headers: Vec::new(), body: "".into() };
-        headers.iter().for_each(|(name, value)| response.add(name, value.as_bytes()));
-        response.add(":status", status.to_string().as_bytes());
+        let headers = headers
+            .iter()
+            .map(|(name, value)| (*name, (*value).into()))
+            .chain([(":status", status.to_string().into())])
+            .collect();
+        let mut response = Reply { status, headers, body: "".into() };
         if let Some(quotas) = self.limiter.on_response(id, &|name| response.get(name)) {
             reply::quota_headers(&self.limiter.policy, &quotas, &mut response);
         }
