@@ -12,21 +12,15 @@ use crate::config::Policy;
 use crate::host::Metric;
 use crate::table::{Now, Table};
 
-const VERSION: [u8; 8] = 1u64.to_le_bytes();
 /// A row that no config takes belongs to a limit that is gone.
 const KEEP_US: u64 = 600 * SECOND_US;
 
 type Row = [u64; 11];
 
 fn change_rows<T>(table: &Table, now: Now, mut change: impl FnMut(&mut Vec<Row>) -> T) -> T {
-    table.update_handover(|bytes| {
-        let words = bytes.strip_prefix(&VERSION).unwrap_or_default().as_chunks().0;
-        let mut rows: Vec<Row> = words.as_chunks().0.iter().map(|row| row.map(u64::from_le_bytes)).collect();
+    table.update_handover(|rows: &mut Vec<Row>| {
         rows.retain(|[until_us, ..]| *until_us > now.monotonic_us);
-        let result = change(&mut rows);
-        let words = rows.as_flattened().iter().map(|word| word.to_le_bytes());
-        *bytes = if rows.is_empty() { Vec::new() } else { [VERSION].into_iter().chain(words).flatten().collect() };
-        result
+        change(rows)
     })
 }
 

@@ -15,15 +15,14 @@ pub enum Reply<'a> {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Malformed;
 
-/// Its arguments are those of all the parts.
-pub fn write_command(out: &mut Vec<u8>, parts: &[&[&[u8]]]) {
+pub fn write_command(out: &mut Vec<u8>, arguments: &[&[u8]]) {
     let write_length = |out: &mut Vec<u8>, kind: u8, length: usize| {
         out.push(kind);
         out.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
         out.extend_from_slice(b"\r\n");
     };
-    write_length(out, b'*', parts.iter().map(|part| part.len()).sum());
-    for argument in parts.iter().copied().flatten() {
+    write_length(out, b'*', arguments.len());
+    for argument in arguments {
         write_length(out, b'$', argument.len());
         out.extend_from_slice(argument);
         out.extend_from_slice(b"\r\n");

@@ -119,10 +119,8 @@ impl Commands {
 
     fn add(&mut self, verb: &str, script: &str, keys: &[&[u8]], arguments: &[&[u8]]) {
         let mut count = itoa::Buffer::new();
-        write_command(
-            &mut self.bytes,
-            &[&[verb, script, count.format(keys.len())].map(str::as_bytes), keys, arguments],
-        );
+        let head = [verb, script, count.format(keys.len())].map(str::as_bytes);
+        write_command(&mut self.bytes, &[&head[..], keys, arguments].concat());
         self.count += 1;
     }
 }

@@ -1,16 +1,14 @@
 //! Groups of limits whose counters for a key share a page, so that a request reads and writes it once.
 //!
 //! A limit gets its seat when the proxy first sees it. Seats are stored, because under another one it
-//! would not find its counters: a version, then each group's identities, all in 8-byte words.
+//! would not find its counters: a row of identities for each group.
 
 use foldhash::HashMap;
 
 use crate::config::Limit;
-use crate::host::Host;
 use crate::request::AttributeId;
 
 pub const SEATS: usize = 3;
-const VERSION: [u8; 8] = 1u64.to_le_bytes();
 const VACANT: u64 = 0;
 /// From here on nothing is added, and each new limit stands alone.
 const MAX_GROUPS: usize = 50_000;
@@ -22,20 +20,8 @@ pub struct Seat {
     pub number: u64,
 }
 
-/// Each limit's seat, by its place in the policy.
-pub fn seats(host: &dyn Host, name: &str, limits: &[Limit]) -> Vec<Seat> {
-    host.update(name, |bytes| {
-        let words = bytes.strip_prefix(&VERSION).unwrap_or_default().as_chunks().0;
-        let mut groups: Vec<[u64; SEATS]> =
-            words.as_chunks().0.iter().map(|group| group.map(u64::from_le_bytes)).collect();
-        let seats = seat(&mut groups, limits);
-        let words = groups.as_flattened().iter().map(|identity| identity.to_le_bytes());
-        *bytes = [VERSION].into_iter().chain(words).flatten().collect();
-        seats
-    })
-}
-
-fn seat(groups: &mut Vec<[u64; SEATS]>, limits: &[Limit]) -> Vec<Seat> {
+/// Each limit's seat, by its place in the policy. New limits are added to `groups`.
+pub fn seats(groups: &mut Vec<[u64; SEATS]>, limits: &[Limit]) -> Vec<Seat> {
     let mut places: HashMap<u64, usize> = groups.as_flattened().iter().copied().zip(0..).collect();
     // For each key, the group that its next new limit joins.
     let mut joinable: HashMap<&[AttributeId], usize> = HashMap::default();

@@ -6,6 +6,7 @@
 mod group;
 mod page;
 mod proxy;
+mod rows;
 mod varint;
 
 use std::rc::Rc;
@@ -144,7 +145,7 @@ impl Table {
     /// `default_namespace` stands in where the policy names none.
     pub fn new(host: Rc<dyn Host>, policy: &Policy, default_namespace: &str) -> Self {
         let (name, max_keys) = (Name::new(policy.namespace.as_deref().unwrap_or(default_namespace)), policy.max_keys);
-        let seats = group::seats(&*host, name.with(b'g', 0).as_str(), &policy.limits);
+        let seats = rows::update(&*host, name.with(b'g', 0).as_str(), |groups| group::seats(groups, &policy.limits));
         let (proxy, ()) = Proxy::update(&*host, name.as_str(), |proxy| proxy.max_keys = proxy.max_keys.max(max_keys));
         Self { sweep_cursor: host.random() >> 1, host, name, regions: Region::both(max_keys), seats, proxy }
     }
@@ -165,9 +166,9 @@ impl Table {
         result
     }
 
-    /// Changes the bytes that a replaced config leaves for the next.
-    pub fn update_handover<T>(&self, change: impl FnMut(&mut Vec<u8>) -> T) -> T {
-        self.host.update(self.name.with(b'h', 0).as_str(), change)
+    /// Changes the rows that a replaced config leaves for the next.
+    pub fn update_handover<const WORDS: usize, T>(&self, change: impl FnMut(&mut Vec<[u64; WORDS]>) -> T) -> T {
+        rows::update(&*self.host, self.name.with(b'h', 0).as_str(), change)
     }
 
     /// `limit` is its place in the policy.
