@@ -46,13 +46,14 @@ envoy:
 test: dist envoy
 	@tools/need envoy-$(OLD_ENVOY_VERSION) redis-server curl openssl chromium prometheus docker-registry skopeo
 	$(MANY_FILES) cargo test --locked --package dripgate --package dripgate-tests
-	$(MANY_FILES) ENVOY='$(call envoy_at,$(OLD_ENVOY_VERSION))' cargo test --locked --package dripgate --package dripgate-tests --test envoy
+	$(MANY_FILES) ENVOY='$(call envoy_at,$(OLD_ENVOY_VERSION))' \
+	  cargo test --locked --package dripgate --package dripgate-tests --test envoy --test pressure -- --skip at_full_size
 
 # Valkey comes from conda-forge, so this needs micromamba.
 test-valkey: module envoy
 	@tools/need valkey-server openssl
 	$(MANY_FILES) REDIS_SERVER='$(CURDIR)/.tools/valkey-server/bin/valkey-server' \
-	  cargo test --locked --package dripgate --package dripgate-tests --test envoy --test stores -- fleet store
+	  cargo test --locked --package dripgate --package dripgate-tests --test envoy --test pressure --test stores -- fleet store redis recovery
 
 lint: module
 	@tools/need shellcheck luacheck lua-language-server

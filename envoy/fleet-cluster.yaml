@@ -1,4 +1,4 @@
-# One proxy of a fleet that counts in Redis Cluster. Name any nodes; Envoy finds the rest.
+# One proxy of a fleet that counts in Redis Cluster. Name any nodes, in both clusters at the end; Envoy finds the rest.
 admin:
   address: {socket_address: {address: 127.0.0.1, port_value: 9901}}
 
@@ -86,12 +86,18 @@ static_resources:
               typed_config:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.redis_proxy.v3.RedisProxy
                 stat_prefix: dripgate
+                # Dripgate sends a blocking read to end a connection that leads to a demoted primary.
+                custom_commands: [xread]
                 settings:
-                  # Below store.timeout, so that one stalled shard does not fail a whole call.
-                  op_timeout: 0.08s
+                  # Dripgate times requests itself. This only ends a connection that has gone silent.
+                  op_timeout: 4s
                   enable_hashtagging: true
                   enable_redirection: true
-                prefix_routes: {catch_all_route: {cluster: dripgate_redis}}
+                  # A redirect may give a node's name in place of its address.
+                  dns_cache_config: {name: dripgate_redis, dns_lookup_family: V4_PREFERRED}
+                prefix_routes:
+                  catch_all_route: {cluster: dripgate_redis}
+                  routes: [{prefix: "seeds:", remove_prefix: true, cluster: dripgate_redis_seeds}]
 
     # A stand-in for your service.
     - name: demo
@@ -123,6 +129,8 @@ static_resources:
               - endpoint: {address: {envoy_internal_address: {server_listener_name: demo}}}
 
     - name: dripgate_store # store.cluster
+      # Every worker has calls of its own in flight, and one that Envoy turned away would count as a failure.
+      circuit_breakers: {thresholds: [{max_connections: 65536, max_pending_requests: 65536, max_requests: 65536}]}
       load_assignment:
         cluster_name: dripgate_store
         endpoints:
@@ -131,6 +139,8 @@ static_resources:
 
     - name: dripgate_redis
       connect_timeout: 1s
+      # Without this, Envoy opens no port until Redis has answered.
+      wait_for_warm_on_init: false
       lb_policy: CLUSTER_PROVIDED
       cluster_type:
         name: envoy.clusters.redis
@@ -140,6 +150,19 @@ static_resources:
           cluster_refresh_timeout: 1s
       load_assignment:
         cluster_name: dripgate_redis
+        endpoints:
+          - lb_endpoints:
+              - endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: 6379}}}
+
+    # Envoy asks the nodes above only until it knows the Cluster's own addresses. Should all of those change at once,
+    # Dripgate goes through this cluster instead, which follows the name. Give both the same TLS and password.
+    - name: dripgate_redis_seeds
+      connect_timeout: 1s
+      type: STRICT_DNS
+      dns_lookup_family: V4_PREFERRED
+      lb_policy: MAGLEV
+      load_assignment:
+        cluster_name: dripgate_redis_seeds
         endpoints:
           - lb_endpoints:
               - endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: 6379}}}

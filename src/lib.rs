@@ -19,4 +19,5 @@ mod plugin;
 pub mod redis;
 pub mod reply;
 pub mod request;
+pub mod store;
 pub mod table;

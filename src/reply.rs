@@ -68,6 +68,7 @@ pub fn refusal<'a>(policy: &'a Policy, refusal: &Refusal) -> Reply<'a> {
             None | Some(429) => (429, "Too Many Requests", "8"),
             Some(status) => (status, "Rate Limited", "8"),
         },
+        Reason::Shed => (429, "Too Many Requests", "8"),
         Reason::StoreFailed => (503, "Service Unavailable", "14"),
         Reason::BadKey(_) => (400, "Bad Request", "3"),
     };
@@ -91,7 +92,7 @@ pub fn refusal<'a>(policy: &'a Policy, refusal: &Refusal) -> Reply<'a> {
         reply.body = detail.into();
         return reply;
     }
-    // A body of the user's own speaks of a limit that was reached, so a 400 or a 503 keeps ours.
+    // A body of the user's own speaks of a limit that was reached, so every other refusal keeps ours.
     let is_over_limit = matches!(refusal.reason, Reason::Exhausted | Reason::NeverFits);
     let content_type = response.content_type.as_deref().filter(|_| is_over_limit);
     let default_type = match response.body.as_deref().filter(|_| is_over_limit) {
@@ -124,6 +125,7 @@ fn detail(policy: &Policy, refusal: &Refusal) -> String {
     let problem: Cow<str> = match refusal.reason {
         Reason::Exhausted => "has been reached".into(),
         Reason::NeverFits => "does not allow this request, however long it waits".into(),
+        Reason::Shed => "has too many requests waiting to be checked".into(),
         Reason::StoreFailed => "cannot be checked at the moment".into(),
         Reason::BadKey(KeyError::Missing(attribute)) => format!("needs {}", policy.attributes.list[attribute]).into(),
         Reason::BadKey(KeyError::TooMany) => {

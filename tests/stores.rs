@@ -6,7 +6,8 @@ use std::rc::Rc;
 use dripgate::algorithm::{Algorithm, Counter, DAY_US, Period, Rule, SECOND_US, Step};
 use dripgate::config::Config;
 use dripgate::host::MemoryHost;
-use dripgate::redis::{Answer, Changes, Commands, Failure, Reply, Scripts, decode_counter, encode_counter};
+use dripgate::redis::{Commands, Encoder, Reply, decode_counter, encode_counter, read_error};
+use dripgate::store::{Answer, Batch, Change, Failure, Heartbeat, Request, Route};
 use dripgate::table::Table;
 use dripgate_tests::redis::Redis;
 use dripgate_tests::simulation::store::{self, Store};
@@ -17,12 +18,15 @@ const START_US: u64 = 1_798_761_600 * SECOND_US;
 
 /// Goes before a script, and gives it the time in the last argument. Keys then must not expire.
 const FAKE_CLOCK: &str = "local real = redis
-local redis = {call = function(name, ...)
-  if name == 'TIME' then return {math.floor(ARGV[#ARGV] / 1e6), math.fmod(ARGV[#ARGV], 1e6)} end
-  local reply = real.call(name, ...)
-  if name == 'SET' then real.call('PERSIST', KEYS[1]) end
-  return reply
-end}
+local function fake(call)
+  return function(name, key, ...)
+    if name == 'TIME' then return {math.floor(ARGV[#ARGV] / 1e6), math.fmod(ARGV[#ARGV], 1e6)} end
+    local reply = call(name, key, ...)
+    if name == 'SET' then real.call('PERSIST', key) end
+    return reply
+  end
+end
+local redis = {call = fake(real.call), pcall = fake(real.pcall)}
 ";
 
 struct Stores {
@@ -39,25 +43,17 @@ impl Stores {
 
     /// The last answer, when Redis and its model have agreed on all.
     fn execute(&mut self, commands: &Commands, now_us: u64, context: &dyn std::fmt::Debug) -> Answer {
-        let mut last = None;
-        for command in store::commands(&commands.bytes) {
-            let script = [FAKE_CLOCK.as_bytes(), command[1]].concat();
-            let real =
-                members(redis::cmd("EVAL").arg(script).arg(&command[2..]).arg(now_us).query(&mut self.redis).unwrap());
-            let mut modelled = Vec::new();
-            self.model.execute(&command, now_us, &mut modelled);
-            for (modelled, real) in dripgate::redis::replies(&modelled, 1, real.len()).unwrap().into_iter().zip(real) {
-                let Value::BulkString(real) = real else { panic!("{context:?}\n{real:?}") };
-                let answer = Answer::read(Reply::Bulk(&real));
-                assert!(
-                    modelled == Reply::Bulk(&real),
-                    "{context:?}\nmodel {:?}\nRedis {answer:?}",
-                    Answer::read(modelled)
-                );
-                last = answer.ok();
-            }
+        let [command] = &store::commands(&commands.bytes)[..] else { panic!("{context:?}") };
+        let script = [FAKE_CLOCK.as_bytes(), command[1]].concat();
+        let real =
+            members(redis::cmd("EVAL").arg(script).arg(&command[2..]).arg(now_us).query(&mut self.redis).unwrap());
+        let mut reply = Vec::new();
+        self.model.execute(command, now_us, &mut reply);
+        for (modelled, real) in dripgate::redis::replies(&reply, 1, real.len()).unwrap().into_iter().zip(real) {
+            let Value::BulkString(real) = real else { panic!("{context:?}\n{real:?}") };
+            assert_eq!(modelled, Reply::Bulk(&real), "{context:?}");
         }
-        last.unwrap()
+        commands.expected.read(Ok(&reply)).pop().unwrap().unwrap()
     }
 }
 
@@ -66,11 +62,24 @@ fn members(reply: Value) -> Vec<Value> {
 }
 
 fn counter_command(counters: &[(&str, &[(Rule, Step)])], holder: u64, deadline_us: u64) -> Commands {
-    let (mut commands, mut changes) = (Commands::default(), Changes::new(holder, deadline_us));
-    counters.iter().for_each(|(key, steps)| changes.add(key.to_string(), steps));
-    changes.needs_script = true;
-    commands.counters(&mut changes, &Scripts::default(), (counters.len() > 1).then_some("n"));
-    commands
+    let change = |(key, steps): &(&str, &[_])| Change { key: key.to_string(), steps: steps.to_vec() };
+    let route = if counters.len() > 1 { Route::Server { lead: 0 } } else { Route::Cluster };
+    let changes = counters.iter().map(change).collect();
+    Encoder::new("n").encode(&Request::Batch(Batch { route, holder, deadline_us, needs_script: true, changes }))
+}
+
+/// Sends the changes to real Redis as one command, and says of each that it is "done", or why not.
+fn outcomes(redis: &mut redis::Connection, counters: &[(&str, &[(Rule, Step)])]) -> Vec<String> {
+    let command = counter_command(counters, 1, 1 << 52);
+    let reply = redis.req_command(redis::Cmd::new().arg(&store::commands(&command.bytes)[0])).unwrap();
+    let outcome = |reply: &Value| match reply {
+        Value::ServerError(error) => match read_error(error.to_string().as_bytes()) {
+            Failure::NotRun(cause) => cause.split(" (").next().unwrap().to_string(),
+            other => panic!("{other:?}"),
+        },
+        _ => "done".into(),
+    };
+    members(reply).iter().map(outcome).collect()
 }
 
 fn any_period(rng: &mut Rng, algorithm: Algorithm) -> Period {
@@ -97,13 +106,14 @@ fn any_rule(rng: &mut Rng, algorithm: Algorithm, period: Period) -> Rule {
 
 fn any_step(rng: &mut Rng, rule: &Rule, mark: u64) -> Step {
     let units = rng.u64(1..=rule.capacity.div_ceil(3));
-    match rng.u8(..14) {
+    match rng.u8(..15) {
         0 => Step::Lease { units },
         1 | 2 => Step::Refund { units, mark },
         3 => Step::Return { units, mark },
         4 => Step::Overdraw { units: units * rng.u64(..9) },
         5 => Step::Record { units },
         6 => Step::Strike { units, cost: units },
+        9 => Step::Backdate { units: units * rng.u64(..4), mark: mark.max(1), may_overdraw: rng.bool() },
         7 => Step::Ban { us: rule.ban_us / 2 },
         8 => Step::Hold { units: units - 1, holder: rng.u64(1..4) },
         _ => Step::Take { units },
@@ -149,7 +159,8 @@ fn every_store_carries_out_every_step_alike() {
                 &(seed, history.iter().rev().nth(1)),
             );
 
-            let mut remote = answer.before.unwrap_or_else(|| Counter::new(&rule, now_us));
+            let Answer::Applied { before, .. } = answer else { panic!("seed {seed}: {answer:?}") };
+            let mut remote = before.unwrap_or_else(|| Counter::new(&rule, now_us));
             let granted: Vec<u64> =
                 steps.iter().map(|(rule, step)| remote.apply(*step, rule, holder, now_us)).collect();
             marks.push(remote.mark(&rule, now_us));
@@ -169,18 +180,26 @@ fn a_write_does_nothing_after_its_deadline() {
     let (mut stores, rule) = (Stores::new(), Rule::new(Algorithm::TokenBucket, 5, Period::Every { us: DAY_US }));
     let command = counter_command(&[("k", &[(rule, Step::Take { units: 1 })])], 1, START_US);
     let answers = [START_US + 1, START_US, START_US].map(|now_us| stores.execute(&command, now_us, &now_us));
-    assert_eq!(answers.map(|answer| (answer.number, answer.before.is_some())), [(0, false), (1, false), (1, true)]);
+    assert!(matches!(
+        answers,
+        [Answer::TooLate { .. }, Answer::Applied { before: None, .. }, Answer::Applied { before: Some(_), .. }]
+    ));
 }
 
 #[test]
-fn the_roster_counts_the_proxies_that_are_alive() {
+fn a_heartbeat_counts_the_proxies_that_are_alive() {
     let mut stores = Stores::new();
-    let counts = [(1, 0), (2, 1), (2, 4), (3, 5), (3, 9)].map(|(proxy, second)| {
-        let mut commands = Commands::default();
-        commands.roster("n", proxy, 5 * SECOND_US, second % 2 == 0);
-        stores.execute(&commands, START_US + second * SECOND_US, &second).number
+    let counts = [(1, 0), (2, 1), (4, 2), (2, 4), (3, 5), (3, 9)].map(|(proxy, second)| {
+        let route = if second % 2 == 0 { Route::Server { lead: 7 } } else { Route::Cluster };
+        // Proxy 4 is a scout, which only looks.
+        let heartbeat = Heartbeat { route, copy: 0, proxy, life_us: (proxy != 4).then_some(5 * SECOND_US) };
+        let commands = Encoder::new("n").encode(&Request::Heartbeat(heartbeat));
+        match stores.execute(&commands, START_US + second * SECOND_US, &second) {
+            Answer::Members { count, is_full: false, .. } => count,
+            other => panic!("{other:?}"),
+        }
     });
-    assert_eq!(counts, [1, 2, 2, 2, 1]);
+    assert_eq!(counts, [1, 2, 2, 2, 2, 1]);
 }
 
 #[test]
@@ -189,21 +208,24 @@ fn a_key_with_something_else_in_it_is_left_alone_and_spoils_no_other() {
     redis::cmd("SET").arg(&["k", "not a counter of ours"]).exec(&mut stores.redis).unwrap();
     redis::cmd("LPUSH").arg(&["list", "x"]).exec(&mut stores.redis).unwrap();
     let take = [(rule, Step::Take { units: 1 })];
-    let command = counter_command(&["first", "k", "list", "last"].map(|key| (key, &take[..])), 1, 1 << 52);
-    let reply = stores.redis.req_command(redis::Cmd::new().arg(&store::commands(&command.bytes)[0])).unwrap();
-    let outcome = |reply: &Value| match reply {
-        Value::ServerError(error) => match Answer::read(Reply::Error(error.to_string().as_bytes())) {
-            Err(Failure::NotRun(cause)) => cause.split(" (").next().unwrap().to_string(),
-            other => panic!("{other:?}"),
-        },
-        _ => "done".into(),
-    };
-    assert_eq!(
-        members(reply).iter().map(outcome).collect::<Vec<_>>(),
-        ["done", "script failed", "foreign key", "done"]
-    );
+    let counters = ["first", "k", "list", "last"].map(|key| (key, &take[..]));
+    assert_eq!(outcomes(&mut stores.redis, &counters), ["done", "script failed", "foreign key", "done"]);
     assert_eq!(redis::cmd("EXISTS").arg(&["first", "last"]).query::<u64>(&mut stores.redis).unwrap(), 2);
     assert_eq!(redis::cmd("GET").arg("k").query::<String>(&mut stores.redis).unwrap(), "not a counter of ours");
+}
+
+#[test]
+fn a_full_redis_changes_the_counters_that_it_has_and_takes_no_new_one() {
+    let (server, rule) = (Redis::start(), Rule::new(Algorithm::Concurrency, 5, Period::Every { us: DAY_US }));
+    let (take, free) = ([(rule, Step::Take { units: 1 })], [(rule, Step::Hold { units: 0, holder: 1 })]);
+    let mut redis = server.connect();
+    assert_eq!(outcomes(&mut redis, &[("dripgate:n:a:kept", &take), ("freed", &take)]), ["done"; 2]);
+    server.query::<()>("CONFIG SET maxmemory 1");
+    for first in [("freed", &free[..]), ("dripgate:n:a:kept", &take)] {
+        let counters = [first, ("new", &take), ("dripgate:n:a:kept", &take), ("newer", &take)];
+        assert_eq!(outcomes(&mut redis, &counters), ["done", "no memory", "done", "no memory"]);
+    }
+    assert_eq!((server.spent("a"), server.query::<u64>("DBSIZE")), (4, 1));
 }
 
 /// Format 1, as docs/formats.md gives it, and the name under which a release stored it.
@@ -225,7 +247,7 @@ fn what_a_release_stored_still_opens() {
     ));
     let Ok(dripgate::config::Config::Filter(policy)) = config else { panic!() };
     assert_eq!(
-        dripgate::redis::counter_key("n", &policy.limits[0], 0xab),
+        dripgate::store::counter_key("n", &policy.limits[0], 0xab),
         "dripgate:n:a:861014dd6b2c3e58:000000000000000000000000000000ab"
     );
 }

@@ -74,10 +74,8 @@ impl Nginx {
         setup.workers = workers;
         setup.manager()["access_log"] = json!([]);
         setup.listener("proxy")["connection_balance_config"] = json!({"exact_balance": {}});
-        let routes = setup.manager()["route_config"]["virtual_hosts"][0]["routes"].as_array_mut().unwrap();
-        routes.insert(0, json!({"match": {"prefix": "/direct"}, "direct_response": {"status": 200}}));
         pin(std::process::id(), if workers == 1 { "0" } else { "0,1" });
-        let envoy = setup.upstream_port(self.port).start();
+        let envoy = setup.direct_route().upstream_port(self.port).start();
         pin(std::process::id(), "1");
         Contender {
             label: label.into(),

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use dripgate::algorithm::SECOND_US;
 use dripgate::config::Policy;
 use dripgate::request::Attribute;
 use serde_json::Value;
@@ -14,6 +15,8 @@ use crate::config_file::ConfigArguments;
 const MODULE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/dripgate.wasm"));
 /// Ends the line under which an example has its config.
 const CONFIG_MARK: &str = "# Dripgate's config";
+/// The examples' `op_timeout`, which must stay some seconds above `store.timeout`.
+const OP_TIMEOUT_S: u64 = 4;
 const EXAMPLE_IMAGE: &str = "registry.example.com/dripgate:0.1.0";
 const EXAMPLE_UPSTREAM: &str = "{envoy_internal_address: {server_listener_name: demo}}";
 
@@ -133,10 +136,8 @@ fn examples(platform: Platform, has_store: bool) -> Vec<(&'static str, &'static 
 fn fill_in(example: &str, arguments: &Arguments, policy: &Policy) -> String {
     let mut text = example.replace("dist/dripgate.wasm", "dripgate.wasm");
     if let Some(store) = &policy.store {
-        text = text.replace(
-            "op_timeout: 0.08s",
-            &format!("op_timeout: {}s", (store.timeout_us * 8 / 10).max(1_000) as f64 / 1e6),
-        );
+        let op_timeout_s = OP_TIMEOUT_S + store.timeout_us / SECOND_US;
+        text = text.replace(&format!("op_timeout: {OP_TIMEOUT_S}s"), &format!("op_timeout: {op_timeout_s}s"));
         // The listener keeps its name, which no config refers to.
         text = text.replace("cluster_name: dripgate_store", &format!("cluster_name: {}", quoted(&store.cluster)));
         text = text.replace("name: dripgate_store # store.cluster", &format!("name: {}", quoted(&store.cluster)));

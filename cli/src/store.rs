@@ -53,7 +53,7 @@ pub fn run(arguments: &Arguments, reset: bool, out: &mut dyn Write) -> Result<()
 
     let mut store = Store::connect(&arguments.redis)?;
     for (limit, digest) in counters {
-        let key = dripgate::redis::counter_key(policy.namespace.as_deref().unwrap_or_default(), limit, digest);
+        let key = dripgate::store::counter_key(policy.namespace.as_deref().unwrap_or_default(), limit, digest);
         let stored: Option<Vec<u8>> = store.query(redis::cmd("GET").arg(&key))?;
         let (seconds, us): (u64, u64) = store.query(&redis::cmd("TIME"))?;
         let counter = stored.map(|bytes| {

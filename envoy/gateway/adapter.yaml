@@ -22,9 +22,11 @@ static_resources:
               typed_config:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.redis_proxy.v3.RedisProxy
                 stat_prefix: dripgate
+                # Dripgate sends a blocking read to end a connection that leads to a demoted primary.
+                custom_commands: [xread]
                 settings:
-                  # Below store.timeout, so that one stalled shard does not fail a whole call.
-                  op_timeout: 0.08s
+                  # Dripgate times requests itself. This only ends a connection that has gone silent.
+                  op_timeout: 4s
                   enable_hashtagging: true
                 prefix_routes: {catch_all_route: {cluster: dripgate_redis}}
 

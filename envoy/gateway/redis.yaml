@@ -19,6 +19,8 @@ spec:
           type: STRICT_DNS
           dns_lookup_family: V4_PREFERRED
           connect_timeout: 1s
+          # Every worker has calls of its own in flight, and one that Envoy turned away would count as a failure.
+          circuit_breakers: {thresholds: [{max_connections: 65536, max_pending_requests: 65536, max_requests: 65536}]}
           load_assignment:
             cluster_name: dripgate_store
             endpoints:
@@ -33,7 +35,8 @@ metadata:
   name: dripgate-adapter
   namespace: default
 spec:
-  replicas: 2
+  # Each has one worker and so one connection to Redis. After a failover Dripgate renews four connections at a time.
+  replicas: 4
   selector:
     matchLabels: {app: dripgate-adapter}
   template:
@@ -43,7 +46,7 @@ spec:
       containers:
         - name: envoy
           image: envoyproxy/envoy:v1.40.2
-          args: [envoy, -c, adapter.yaml, --concurrency, "2"]
+          args: [envoy, -c, adapter.yaml, --concurrency, "1"]
           workingDir: /dripgate
           readinessProbe: {tcpSocket: {port: 6380}}
           volumeMounts: [{name: files, mountPath: /dripgate}]

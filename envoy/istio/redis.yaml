@@ -15,6 +15,8 @@ spec:
         operation: ADD
         value:
           name: dripgate_store # store.cluster
+          # Every worker has calls of its own in flight, and one that Envoy turned away would count as a failure.
+          circuit_breakers: {thresholds: [{max_connections: 65536, max_pending_requests: 65536, max_requests: 65536}]}
           load_assignment:
             cluster_name: dripgate_store
             endpoints:
@@ -54,9 +56,11 @@ spec:
                   typed_config:
                     "@type": type.googleapis.com/envoy.extensions.filters.network.redis_proxy.v3.RedisProxy
                     stat_prefix: dripgate
+                    # Dripgate sends a blocking read to end a connection that leads to a demoted primary.
+                    custom_commands: [xread]
                     settings:
-                      # Below store.timeout, so that one stalled shard does not fail a whole call.
-                      op_timeout: 0.08s
+                      # Dripgate times requests itself. This only ends a connection that has gone silent.
+                      op_timeout: 4s
                       enable_hashtagging: true
                     prefix_routes: {catch_all_route: {cluster: dripgate_redis}}
     - applyTo: EXTENSION_CONFIG

@@ -2,7 +2,7 @@
 #![no_main]
 
 use dripgate::host::MemoryHost;
-use dripgate::redis::Adapter;
+use dripgate::redis::{Adapter, Encoder};
 use dripgate_fuzz::{Worker, every_algorithm};
 
 const CALL: &[u8] = b"POST / HTTP/1.1\r\nx-dripgate-commands: 2\r\ncontent-length: 1\r\n\r\n.";
@@ -26,11 +26,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         for _ in 0..5 {
             worker.exchange(&[(b":path", b"/a")], b"200");
             for _ in 0..4 {
-                worker
-                    .limiter
-                    .poll_call()
-                    .into_iter()
-                    .for_each(|call| worker.limiter.on_reply(call.id, Ok(&reply.repeat(call.commands))));
+                if let Some((call, request)) = worker.limiter.poll_call() {
+                    let expected = Encoder::new("n").encode(request).expected;
+                    worker.limiter.on_reply(call, expected.read(Ok(&reply.repeat(expected.commands))));
+                }
             }
             worker.wait(60_000);
         }

@@ -79,6 +79,10 @@ impl Counter {
             }
             Step::Overdraw { units } => self.meter.add_up_to(units, rule.ceiling(), rule, holder, now_us),
             Step::Record { units } => self.meter.add_up_to(units, rule.capacity, rule, holder, now_us),
+            Step::Backdate { units, mark, may_overdraw } => {
+                let bound = if may_overdraw { rule.ceiling() } else { rule.capacity };
+                self.meter.backdate(units, mark, bound, rule, now_us);
+            }
             Step::Strike { units, cost } => {
                 let strikes = self.strikes.get_or_insert_with(|| Box::new(Meter::new(rule, now_us)));
                 strikes.advance(rule, now_us);
@@ -119,6 +123,11 @@ impl Counter {
     /// How a refund finds the units that are spent now.
     pub fn mark(&self, rule: &Rule, now_us: u64) -> u64 {
         self.meter.mark(rule, now_us)
+    }
+
+    /// What an advanced counter has spent, as units with the marks that say when they run out.
+    pub fn charges(&self, now_us: u64) -> Vec<(u64, u64)> {
+        self.meter.charges(now_us)
     }
 
     pub fn fits(&self, cost: u64, rule: &Rule, now_us: u64) -> bool {

@@ -98,7 +98,7 @@ impl Meter {
         match self {
             Self::Bucket(bucket) => bucket.add(units, now_us),
             Self::Window(window) => window.add(units),
-            Self::Log(set) => set.log(units, rule.period.us(), now_us),
+            Self::Log(set) => set.log(units, now_us + rule.period.us(), rule.period.us(), now_us),
             Self::Slots(set) => set.hold(holder, now_us + rule.period.us(), |held| held + units),
         }
     }
@@ -115,6 +115,32 @@ impl Meter {
     /// Adds as much of `units` as fits under `bound`.
     pub fn add_up_to(&mut self, units: u64, bound: u64, rule: &Rule, holder: u64, now_us: u64) {
         self.add(units.min(bound.saturating_sub(self.spent(now_us))), rule, holder, now_us);
+    }
+
+    /// Adds what would be left of `units` had they been added with this mark, as far as it fits under `bound`.
+    pub fn backdate(&mut self, units: u64, mark: u64, bound: u64, rule: &Rule, now_us: u64) {
+        let room = bound.saturating_sub(self.spent(now_us));
+        match self {
+            Self::Bucket(bucket) => {
+                let refilled = bucket.refill(now_us.saturating_sub(mark));
+                bucket.add(units.saturating_sub(refilled).min(room), now_us);
+            }
+            Self::Window(window) if mark >= window.end_us => window.add(units.min(room)),
+            Self::Window(window) => window.add_to_previous(units, mark),
+            Self::Log(set) if mark > now_us => {
+                let period_us = rule.period.us();
+                set.log(units.min(room), mark.min(now_us + period_us), period_us, now_us);
+            }
+            Self::Log(_) | Self::Slots(_) => {}
+        }
+    }
+
+    pub fn charges(&self, now_us: u64) -> Vec<(u64, u64)> {
+        match self {
+            Self::Bucket(bucket) => vec![(bucket.spent(now_us), now_us)],
+            Self::Window(window) => window.charges().into(),
+            Self::Log(set) | Self::Slots(set) => set.charges().collect(),
+        }
     }
 
     pub fn refund(&mut self, units: u64, mark: u64, now_us: u64) {

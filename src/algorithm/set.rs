@@ -53,9 +53,8 @@ impl Set {
     }
 
     /// Units past the capacity are a debt: they stay one more period for each capacity's worth.
-    pub fn log(&mut self, units: u64, period_us: u64, now_us: u64) {
+    pub fn log(&mut self, units: u64, until_us: u64, period_us: u64, now_us: u64) {
         let debt = (self.spent(now_us) + units).saturating_sub(self.capacity).min(units);
-        let until_us = now_us + period_us;
         self.insert(Member { until_us, holder: 0, units: units - debt });
         self.insert(Member { until_us: until_us + debt.div_ceil(self.capacity) * period_us, holder: 0, units: debt });
     }
@@ -89,6 +88,11 @@ impl Set {
 
     pub fn expiry_us(&self) -> u64 {
         self.members.last().map_or(0, |member| member.until_us)
+    }
+
+    /// Each member's units and expiry.
+    pub fn charges(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.members.iter().map(|member| (member.units, member.until_us))
     }
 
     pub fn times(&mut self) -> impl Iterator<Item = &mut u64> {

@@ -15,6 +15,8 @@ pub enum Step {
     Overdraw { units: u64 },
     /// Spends as many of the units as remain.
     Record { units: u64 },
+    /// Spends units that were admitted earlier, so that they run out when a charge with this mark would.
+    Backdate { units: u64, mark: u64, may_overdraw: bool },
     /// Tallies a counted response, and bans if the tally leaves no space for another `cost`.
     Strike { units: u64, cost: u64 },
     /// Bans for this long, unless a ban is running.
@@ -33,6 +35,8 @@ impl Step {
             Self::Return { units, mark } => [4, units, mark],
             Self::Overdraw { units } => [5, units, 0],
             Self::Record { units } => [6, units, 0],
+            Self::Backdate { units, mark, may_overdraw: true } => [5, units, mark],
+            Self::Backdate { units, mark, may_overdraw: false } => [6, units, mark],
             Self::Strike { units, cost } => [7, units, cost],
             Self::Ban { us } => [8, us, 0],
             Self::Hold { units, holder } => [9, units, holder],
@@ -45,6 +49,7 @@ impl Step {
             2 => Self::Lease { units },
             3 => Self::Refund { units, mark: extra },
             4 => Self::Return { units, mark: extra },
+            5 | 6 if extra > 0 => Self::Backdate { units, mark: extra, may_overdraw: code == 5 },
             5 => Self::Overdraw { units },
             6 => Self::Record { units },
             7 => Self::Strike { units, cost: extra },

@@ -63,6 +63,18 @@ impl Window {
         self.current += units;
     }
 
+    /// Only a sliding counter weighs an earlier window, and only the one just before the present.
+    pub fn add_to_previous(&mut self, units: u64, charged_end_us: u64) {
+        if self.sliding && charged_end_us + self.length_us == self.end_us {
+            self.previous = (self.previous + units).min(self.capacity.units);
+        }
+    }
+
+    /// The units in the previous window and in the present one, each with that window's end.
+    pub fn charges(&self) -> [(u64, u64); 2] {
+        [(self.previous, self.end_us.saturating_sub(self.length_us)), (self.current, self.end_us)]
+    }
+
     /// A refund goes to the window that was charged, and nowhere once that one is out of view.
     pub fn refund(&mut self, units: u64, charged_end_us: u64) {
         if charged_end_us == self.end_us {

@@ -28,10 +28,10 @@ pub enum Source {
     Fleet,
     /// This proxy, in place of the store.
     Fallback {
-        /// How many units the table counted for each one; 0 if it counted none.
+        /// How many units the table's copy counts for each one that is admitted here.
         weight: u64,
-        /// The store may have made the charge before it failed, so it must not be made again.
-        in_doubt: bool,
+        /// How many units this charge took from that copy.
+        taken: u64,
     },
 }
 
@@ -42,6 +42,8 @@ pub enum Outcome {
     Waived(Source),
     /// Refused by `on_store_failure: deny`.
     Denied,
+    /// Refused because too many requests wait for the store already.
+    Shed,
 }
 
 impl Outcome {
@@ -77,14 +79,19 @@ impl Settlement {
         Self { units, strike: false, refundable: u64::MAX }
     }
 
-    /// The steps that turn the charge into this, on a counter that weighs each unit `weight` times.
-    pub fn steps(self, claim: &Claim, receipt: &Receipt, weight: u64) -> impl Iterator<Item = Step> + Clone + use<> {
-        let difference =
-            self.units.checked_sub(claim.cost).unwrap_or_else(|| (claim.cost - self.units).min(self.refundable));
-        let units = difference.saturating_mul(weight);
-        let correction =
-            if self.units > claim.cost { Step::Overdraw { units } } else { Step::Refund { units, mark: receipt.mark } };
-        let strike = Step::Strike { units: self.units, cost: claim.cost };
-        [(units > 0).then_some(correction), self.strike.then_some(strike)].into_iter().flatten()
+    /// The steps that turn the charge into this.
+    pub fn steps(self, claim: &Claim, receipt: &Receipt) -> impl Iterator<Item = Step> + Clone + use<> {
+        let (weight, taken) = match receipt.source {
+            Source::Fallback { weight, taken } => (weight, taken),
+            Source::Local | Source::Fleet => (1, claim.cost),
+        };
+        let extra = self.units.saturating_sub(claim.cost).saturating_mul(weight);
+        let refund = taken.saturating_sub(self.units.saturating_mul(weight)).min(self.refundable);
+        let steps = [
+            (extra > 0).then_some(Step::Overdraw { units: extra }),
+            (refund > 0).then_some(Step::Refund { units: refund, mark: receipt.mark }),
+            self.strike.then_some(Step::Strike { units: self.units, cost: claim.cost }),
+        ];
+        steps.into_iter().flatten()
     }
 }

@@ -1,193 +1,232 @@
 //! Calls to the store: when one leaves, what goes into it, and where its answers go.
 
-use super::Fleet;
-use crate::algorithm::MILLISECOND_US;
-use crate::claim::Claim;
+use super::shards::{Load, ShardId};
+use super::{Fleet, WaitTime};
+use crate::algorithm::{SECOND_US, Step};
 use crate::config::MAX_LOG;
 use crate::host::Metric;
-use crate::redis::{self, Answer, Changes, Commands, Failure, MAX_COUNTERS};
+use crate::store::{Answer, Batch, CALL_GRACE_US, Change, Failure, Request};
 use crate::table::{CounterId, Now, Table};
 
-const MAX_CALLS: usize = 16;
-/// Every worker of a fleet has a backlog when Redis returns. Each sends this many at a time.
-const MAX_BACKLOG_IN_FLIGHT: usize = 32;
-/// Redis reads a set's every member, 4,000 in a millisecond, and answers a joint command only as a whole.
-const MAX_JOINT_MEMBERS: u64 = 32_000;
-/// Envoy stalls on a call of 2 MB.
-const MAX_CALL_BYTES: usize = 256 * 1024;
-/// Claims that arrive while a call is out wait for its reply, which makes batches, but no longer than this.
-const OVERLAP_US: u64 = 2 * MILLISECOND_US;
+/// Envoy stalls on a call of 2 MB. With 80 bytes for each step, this keeps one below 300 KB.
+const MAX_STEPS: usize = 3_000;
+/// A command takes a few turns of the event loop to reach Redis, so its deadline allows for this many long ones.
+const TURNS_TO_REDIS: u64 = 8;
+
+/// Rough costs in Redis: of a counter, of each step on it, and how many members of a set it reads in a microsecond.
+const COUNTER_US: u64 = 8;
+const STEP_US: u64 = 2;
+const MEMBERS_PER_US: u64 = 4;
 
 pub type CallId = u64;
 
-/// An HTTP call to the store's cluster, to be made with the store's timeout.
-#[derive(Debug)]
-pub struct Call {
-    pub id: CallId,
-    pub body: Vec<u8>,
-    pub commands: usize,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CallError {
-    /// Envoy would not make the call.
-    NotSent,
-    TimedOut,
-    Broken,
-}
-
-pub(super) struct Batch {
-    counters: Vec<CounterId>,
+pub(super) struct Call {
+    id: CallId,
+    request: Request,
     sent_us: u64,
-    has_backlog: bool,
+    /// When it becomes overdue, or `None` once it has. Its reply is still of use after that.
+    due: Option<WaitTime>,
+    /// Only a batch has this.
+    cargo: Option<Cargo>,
+}
+
+struct Cargo {
+    shard: ShardId,
+    load: Load,
+    /// For each of the batch's changes, its counter and that counter's slot in a Cluster.
+    counters: Vec<(CounterId, Option<u16>)>,
+}
+
+impl Call {
+    pub fn is_overdue(&self) -> bool {
+        self.due.is_none()
+    }
 }
 
 impl Fleet {
-    fn sendable_backlog(&self) -> usize {
-        let is_sending = || self.batches.values().any(|batch| batch.has_backlog);
-        if self.backlog.is_empty() || is_sending() { 0 } else { self.backlog.len().min(MAX_BACKLOG_IN_FLIGHT) }
-    }
-
-    /// When the next batch may leave, if there is one.
-    fn batch_at_us(&self) -> Option<u64> {
-        let ready = self.urgent.len() + self.writes.len() + self.sendable_backlog();
-        let can_send = ready > 0 && !self.common.health.is_down() && self.batches.len() < MAX_CALLS;
-        can_send.then_some(if self.batches.is_empty() || self.urgent.len() >= MAX_COUNTERS {
-            0
-        } else {
-            self.last_sent_us + OVERLAP_US
-        })
-    }
-
-    pub(super) fn call_at_us(&self) -> u64 {
-        self.batch_at_us().unwrap_or(u64::MAX).min(self.common.health.beat_at_us())
+    /// The monotonic time from which there is a call to make.
+    pub(super) fn call_at_us(&self) -> Option<u64> {
+        let health = &self.context.health;
+        let batch_at_us = if health.is_down() { None } else { self.shards.next_to_send().map(|(at_us, _)| at_us) };
+        batch_at_us.into_iter().chain(health.call_at_us()).min()
     }
 
     pub fn wants_call(&self, now: Now) -> bool {
-        self.call_at_us() <= now.monotonic_us
+        self.call_at_us().is_some_and(|at_us| at_us <= now.monotonic_us)
     }
 
-    pub fn poll_call(&mut self, table: &Table, now: Now) -> Option<Call> {
-        self.last_call += 1;
-        let (id, mut commands) = (self.last_call, Commands::default());
-        if self.common.health.beat_at_us() <= now.monotonic_us {
-            let life_us = self.common.health.beat(id, table, now);
-            commands.roster(self.common.namespace(), table.proxy().id, life_us, self.is_joint(id));
-        } else {
-            let batch = self.fill_batch(&mut commands, self.is_joint(id), now);
-            let size = batch.counters.len() as u64;
-            if size == 0 {
+    pub fn poll_call(&mut self, table: &Table, now: Now) -> Option<(CallId, &Request)> {
+        let id = self.last_call + 1;
+        let (request, cargo) = match self.context.health.poll_request(id, table, now) {
+            Some(request) => (request, None),
+            None => {
+                let (batch, cargo) = self.next_batch(now)?;
+                let size = batch.changes.len() as u64;
+                table.host.record(Metric::StoreCalls, 1);
+                table.host.record(Metric::StoreChanges, size);
+                table.host.record(Metric::StoreBatchSize, size);
+                (Request::Batch(batch), Some(cargo))
+            }
+        };
+        self.last_call = id;
+        self.context.wait_clock.start(now);
+        self.calls.push(Call { id, request, sent_us: now.monotonic_us, due: Some(self.deadline(now)), cargo });
+        self.calls.last().map(|call| (id, &call.request))
+    }
+
+    fn next_batch(&mut self, now: Now) -> Option<(Batch, Cargo)> {
+        if self.context.health.is_down() {
+            return None;
+        }
+        // A queue may turn out to hold only counters that have nothing left to say.
+        loop {
+            let (at_us, shard) = self.shards.next_to_send()?;
+            if at_us > now.monotonic_us {
                 return None;
             }
-            self.batches.insert(id, batch);
-            self.last_sent_us = now.monotonic_us;
-            table.host.record(Metric::StoreCalls, 1);
-            table.host.record(Metric::StoreChanges, size);
-            table.host.record(Metric::StoreBatchSize, size);
+            let (changes, cargo) = self.fill_batch(shard, now);
+            if !changes.is_empty() {
+                let (deadline, deadline_us) = (self.deadline(now), self.batch_deadline_us(now));
+                let shard = self.shards.get(shard);
+                shard.on_sent(cargo.load, deadline, now);
+                let (route, holder) = (self.context.health.route(), self.context.holder);
+                let needs_script = shard.take_script_request();
+                return Some((Batch { route, holder, deadline_us, needs_script, changes }, cargo));
+            }
         }
-        Some(Call { id, commands: commands.count, body: commands.bytes })
     }
 
-    fn is_joint(&self, call: CallId) -> bool {
-        call <= self.last_joint_call
-    }
-
-    fn fill_batch(&mut self, commands: &mut Commands, is_joint: bool, now: Now) -> Batch {
-        let backlog = self.sendable_backlog();
-        self.writes.extend(self.backlog.drain(..backlog));
-        let mut counters = Vec::with_capacity(self.urgent.len().min(MAX_COUNTERS));
-        // The call's own: with that of its oldest request, a slow link would find every command late.
-        let mut changes = Changes::new(self.common.holder, self.clock.store_us(self.deadline_us(now)));
-        let mut members = 0;
-        while counters.len() < MAX_COUNTERS
-            && members < MAX_JOINT_MEMBERS
-            && commands.bytes.len() + changes.bytes() < MAX_CALL_BYTES
+    fn fill_batch(&mut self, shard: ShardId, now: Now) -> (Vec<Change>, Cargo) {
+        let (mut changes, mut steps) = (Vec::new(), 0);
+        let mut cargo = Cargo { shard, load: Load::default(), counters: Vec::new() };
+        let earliest_deadline = self.shards.get(shard).earliest_deadline;
+        while steps < MAX_STEPS
+            && let Some(id) = self.shards.get(shard).pop(changes.len(), &mut cargo.load)
         {
-            let Some(counter) = self.urgent.pop_front().or_else(|| self.writes.pop_front()) else {
-                break;
-            };
-            let Some(line) = self.lines.get_mut(&counter) else {
+            let Some(counter) = self.counters.get_mut(&id) else {
                 continue;
             };
-            let (Claim { limit, digest, rule, .. }, needs_script) = (line.claim, line.needs_script);
-            if let Some(steps) = line.launch(self.common.holder, now) {
-                let key = redis::counter_key(self.common.namespace(), &self.common.policy.limits[limit], digest);
-                changes.add(key, steps);
-                changes.needs_script |= needs_script;
-                counters.push(counter);
-                members += if is_joint && rule.algorithm.is_set() { rule.capacity.min(MAX_LOG) } else { 0 };
-            }
-            if !is_joint {
-                commands.counters(&mut changes, &self.scripts, None);
+            let slot = counter.slot(&self.context);
+            let its_shard = self.shards.of(slot);
+            if its_shard.id != shard {
+                // More was learnt of the store while the counter was in the queue.
+                counter.requeue(earliest_deadline, its_shard);
+            } else if let Some(change) = counter.send(its_shard, &self.context, now) {
+                steps += change.steps.len();
+                cargo.load.work_us += work_us(&change);
+                cargo.counters.push((id, slot));
+                changes.push(change);
             }
         }
-        if is_joint {
-            commands.counters(&mut changes, &self.scripts, Some(self.common.namespace()));
-        }
-        Batch { counters, sent_us: now.monotonic_us, has_backlog: backlog > 0 }
+        (changes, cargo)
     }
 
-    pub fn on_reply(&mut self, call: CallId, reply: Result<&[u8], CallError>, table: &mut Table, now: Now) {
-        let batch = self.batches.remove(&call);
-        let is_joint = self.is_joint(call);
-        let (commands, each) = match &batch {
-            Some(batch) if is_joint => (1, batch.counters.len()),
-            Some(batch) => (batch.counters.len(), 1),
-            None => (redis::ROSTER_TAGS.len(), 1),
-        };
-        let answers = read_answers(reply, commands, each, is_joint);
-        let is_cluster = answers.iter().any(|answer| matches!(answer, Err(Failure::CrossSlot)));
-        if is_cluster {
-            self.last_joint_call = self.last_joint_call.min(self.last_call);
-        }
-        answers.iter().flatten().for_each(|answer| self.clock.observe(answer.store_us, now));
-        let Some(Batch { counters, sent_us, .. }) = batch else {
-            // Joint commands all go where the first roster is, so no other server matters.
-            let answers = &answers[..if is_joint { 1 } else { answers.len() }];
-            if is_cluster {
-                self.common.health.beat_again();
-            } else if self.common.health.on_beat(call, answers, reply.is_ok(), table, now) {
-                self.on_health_change(answers.iter().all(Result::is_ok), table, now);
+    /// The deadline is short, so that a command which a stalled Redis finds on waking does nothing,
+    /// whether or not its reply can still be heard. It is never later than the call's own end.
+    fn batch_deadline_us(&self, now: Now) -> u64 {
+        let wait_clock = &self.context.wait_clock;
+        let allowance_us = (TURNS_TO_REDIS * wait_clock.lag_us(now)).min(CALL_GRACE_US - SECOND_US);
+        self.context.store_clock.store_us(now.monotonic_us + wait_clock.timeout_us() + allowance_us)
+    }
+
+    pub(super) fn note_overdue_calls(&mut self, table: &mut Table, now: Now) {
+        let waited = self.context.wait_clock.read(now);
+        for at in 0..self.calls.len() {
+            let call = &mut self.calls[at];
+            if call.due.take_if(|due| *due <= waited).is_none() {
+                continue;
             }
+            let Some(cargo) = &call.cargo else {
+                if self.context.health.on_overdue(call.id, table, now) {
+                    self.start_over(table, now);
+                }
+                continue;
+            };
+            self.context.health.doubt();
+            let shard = self.shards.get(cargo.shard);
+            shard.release(cargo.load);
+            shard.on_overdue(now);
+            for (id, slot) in &cargo.counters {
+                if let Some(counter) = self.counters.get_mut(id) {
+                    counter.on_overdue();
+                }
+                if let (ShardId::Unknown, Some(slot)) = (cargo.shard, slot) {
+                    self.shards.learn(*slot, ShardId::Silent);
+                }
+            }
+        }
+    }
+
+    /// `results` has one entry for each change of a batch, and one for any other request.
+    pub fn on_reply(&mut self, id: CallId, results: Vec<Result<Answer, Failure>>, table: &mut Table, now: Now) {
+        let Some(at) = self.calls.iter().position(|call| call.id == id) else {
             return;
         };
-        table.host.record(Metric::StoreLatency, now.monotonic_us - sent_us);
-        let errors =
-            answers.iter().filter(|answer| matches!(answer, Err(Failure::NotRun(_) | Failure::InDoubt(_)))).count();
-        if errors > 0 {
-            table.host.record(Metric::StoreErrors, errors as u64);
-            self.common.health.doubt(now);
+        let Call { request, sent_us, due, cargo, .. } = self.calls.remove(at);
+        for answer in results.iter().flatten() {
+            self.context.store_clock.observe(answer.store_us(), now);
         }
-        for (counter, answer) in counters.into_iter().zip(answers) {
-            if let Some(line) = self.lines.get_mut(&counter) {
-                line.land(answer, sent_us, &mut self.common, table, now);
+        if let (Request::Batch(batch), Some(cargo)) = (request, cargo) {
+            table.host.record(Metric::StoreLatency, now.monotonic_us - sent_us);
+            let shard = self.shards.get(cargo.shard);
+            if due.is_some() {
+                shard.release(cargo.load);
             }
-            self.tend(counter, table, now);
+            if results.iter().any(Result::is_ok) {
+                shard.on_answer();
+            }
+            self.on_batch_reply(batch, cargo, results, table, now);
+        } else if let Some(result) = results.into_iter().next()
+            && self.context.health.on_reply(id, result, table, now)
+        {
+            self.start_over(table, now);
+        }
+        self.rest_if_idle(now);
+    }
+
+    fn on_batch_reply(
+        &mut self,
+        batch: Batch,
+        cargo: Cargo,
+        results: Vec<Result<Answer, Failure>>,
+        table: &Table,
+        now: Now,
+    ) {
+        for (((id, slot), change), mut result) in cargo.counters.into_iter().zip(batch.changes).zip(results) {
+            match (&result, slot) {
+                (Ok(Answer::Applied { node, .. }), Some(slot)) => self.shards.learn(slot, ShardId::Node(*node)),
+                (Ok(_), _) => {}
+                (Err(Failure::NoScript), _) => self.shards.of(slot).lacks_script = true,
+                (Err(Failure::CrossSlot), None) => self.context.health.note_cluster(),
+                (Err(failure), _) => {
+                    table.host.record(Metric::StoreErrors, 1);
+                    self.context.health.doubt();
+                    match (failure, slot) {
+                        // A command with one key cannot cross slots, so sending it again would not help.
+                        (Failure::CrossSlot, _) => result = Err(Failure::nonsense()),
+                        (_, Some(slot)) if failure.is_in_doubt() && cargo.shard == ShardId::Unknown => {
+                            self.shards.learn(slot, ShardId::Silent);
+                        }
+                        _ => {}
+                    }
+                }
+            }
+            if let Some(counter) = self.counters.get_mut(&id) {
+                counter.on_reply(change, result, &mut self.context, table, now);
+            }
+            self.reschedule(id, table, now);
         }
     }
 }
 
-/// `each` answers for each command, whatever became of the call.
-fn read_answers(
-    reply: Result<&[u8], CallError>,
-    commands: usize,
-    each: usize,
-    is_joint: bool,
-) -> Vec<Result<Answer, Failure>> {
-    let read = |reply| match Answer::read(reply) {
-        Err(Failure::CrossSlot) if !is_joint => Err(Failure::nonsense()),
-        answer => answer,
-    };
-    let failure = match reply.map(|body| redis::replies(body, commands, each)) {
-        Ok(Some(replies)) => return replies.into_iter().map(read).collect(),
-        Ok(None) => Failure::nonsense(),
-        Err(CallError::NotSent) => {
-            Failure::NotRun("Envoy has no cluster with the name in store.cluster, or it has no endpoints".into())
-        }
-        Err(CallError::TimedOut) => Failure::InDoubt("time-out".into()),
-        Err(CallError::Broken) => {
-            Failure::InDoubt("the call to the Redis adapter broke off; check the store's cluster and listener".into())
-        }
-    };
-    (0..commands * each).map(|_| Err(failure.clone())).collect()
+/// An estimate of Redis's time for the change. It reads every member of a set once, and again for each refund.
+fn work_us(Change { steps, .. }: &Change) -> u64 {
+    let mut work_us = COUNTER_US + STEP_US * steps.len() as u64;
+    if let Some((rule, _)) = steps.first()
+        && rule.algorithm.is_set()
+    {
+        let refunds = steps.iter().filter(|(_, step)| matches!(step, Step::Refund { .. })).count() as u64;
+        work_us += rule.capacity.min(MAX_LOG) * (1 + refunds) / MEMBERS_PER_US;
+    }
+    work_us
 }

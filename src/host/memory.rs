@@ -15,6 +15,7 @@ pub struct MemoryHost {
     pub wall_offset_us: Cell<i64>,
     seed: u64,
     draws: Cell<u64>,
+    bytes_copied: Cell<usize>,
     data: RefCell<HashMap<SmallVec<[u8; 24]>, Shared>>,
     metrics: RefCell<HashMap<Metric, u64>>,
 }
@@ -27,6 +28,11 @@ impl MemoryHost {
     /// A gauge's value, or the sum of all that was recorded.
     pub fn metric(&self, metric: Metric) -> u64 {
         self.metrics.borrow().get(&metric).copied().unwrap_or(0)
+    }
+
+    /// How many bytes have been read from shared data and written to it.
+    pub fn bytes_copied(&self) -> usize {
+        self.bytes_copied.get()
     }
 
     /// The names in shared data, in order.
@@ -60,11 +66,15 @@ impl Host for MemoryHost {
 
     fn get(&self, name: &str) -> Shared {
         let data = self.data.borrow();
-        data.get(name.as_bytes())
-            .map_or_else(Shared::default, |shared| Shared { value: shared.value.clone(), cas: shared.cas })
+        let Some(shared) = data.get(name.as_bytes()) else {
+            return Shared::default();
+        };
+        self.bytes_copied.update(|bytes| bytes.wrapping_add(shared.value.len()));
+        Shared { value: shared.value.clone(), cas: shared.cas }
     }
 
     fn set(&self, name: &str, value: &[u8], cas: u32) -> bool {
+        self.bytes_copied.update(|bytes| bytes.wrapping_add(value.len()));
         let mut data = self.data.borrow_mut();
         match data.get_mut(name.as_bytes()) {
             Some(shared) if shared.cas != cas => return false,

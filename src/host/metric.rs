@@ -29,6 +29,7 @@ pub enum Metric {
     StoreChanges,
     StoreErrors,
     StoreFallback,
+    StoreShed,
     StoreDropped,
     StoreBatchSize,
     StoreLatency,
@@ -46,11 +47,12 @@ pub enum MetricKind {
 impl Metric {
     pub const PROXY: [(Self, &str); 2] = [(Self::Forgotten, "forgotten"), (Self::UnknownClient, "unknown_client")];
 
-    pub const STORE: [(Self, &str); 9] = [
+    pub const STORE: [(Self, &str); 10] = [
         (Self::StoreCalls, "store.calls"),
         (Self::StoreChanges, "store.changes"),
         (Self::StoreErrors, "store.errors"),
         (Self::StoreFallback, "store.fallback"),
+        (Self::StoreShed, "store.shed"),
         (Self::StoreDropped, "store.dropped"),
         (Self::StoreBatchSize, "store.batch_size"),
         (Self::StoreLatency, "store.latency_us"),

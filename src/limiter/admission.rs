@@ -121,9 +121,9 @@ impl Limiter {
                 }
             }
         }
-        let deadline_us = *stream.deadline_us.get_or_insert(fleet.deadline_us(self.now));
+        let deadline = *stream.deadline.get_or_insert_with(|| fleet.deadline(self.now));
         for (at, charge) in stream.charges.iter_mut().enumerate().filter(|(_, charge)| is_next(charge)) {
-            match fleet.take(&charge.claim, Ticket { stream: id, charge: at }, deadline_us, &self.table, self.now) {
+            match fleet.take(&charge.claim, Ticket { stream: id, charge: at, deadline }, &self.table, self.now) {
                 Some(outcome) => charge.decide(outcome, self.now),
                 None => charge.state = State::Asked,
             }
@@ -208,6 +208,8 @@ impl Limiter {
     fn hand_back(&mut self, stream: &mut Stream) {
         let bad_key =
             stream.deciding().any(|charge| matches!(charge.state, State::Refused { reason: Reason::BadKey(_), .. }));
+        let store_failed =
+            stream.deciding().any(|charge| matches!(charge.state, State::Refused { reason: Reason::StoreFailed, .. }));
         for charge in stream.deciding() {
             let Claim { rule, cost, .. } = charge.claim;
             match charge.state {
@@ -221,7 +223,11 @@ impl Limiter {
                 _ => {}
             }
             if let Some(receipt) = charge.take_receipt() {
-                self.settle(&charge.claim, receipt, Settlement::REFUND);
+                if store_failed && receipt.source == Source::Local && rule.algorithm != Algorithm::Concurrency {
+                    self.refund_later(charge.claim, receipt);
+                } else {
+                    self.settle(&charge.claim, receipt, Settlement::REFUND);
+                }
                 if let Some((standing, _)) =
                     charge.standing.as_mut().filter(|_| rule.algorithm != Algorithm::LeakyBucket)
                 {

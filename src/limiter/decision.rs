@@ -40,6 +40,8 @@ pub enum Reason {
     /// A count of 0, or a cost above the capacity.
     NeverFits,
     StoreFailed,
+    /// Too many requests wait for the store already.
+    Shed,
     BadKey(KeyError),
 }
 

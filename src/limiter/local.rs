@@ -112,7 +112,7 @@ impl Local {
 
     pub fn settle(&mut self, claim: &Claim, receipt: Receipt, settlement: Settlement, table: &Table) {
         if claim.rule.algorithm != Algorithm::Concurrency {
-            table.apply(claim.counter, &claim.rule, self.holder, settlement.steps(claim, &receipt, 1));
+            table.apply(claim.counter, &claim.rule, self.holder, settlement.steps(claim, &receipt));
             return;
         }
         let units = self.slots.remove(&claim.counter).map_or(0, |(_, held)| held.saturating_sub(claim.cost));

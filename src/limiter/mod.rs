@@ -15,12 +15,14 @@ use foldhash::HashMap;
 use crate::algorithm::SECOND_US;
 use crate::claim::Applies;
 use crate::config::Policy;
-use crate::fleet::{Call, CallError, CallId, Fleet};
+use crate::fleet::{CallId, Fleet};
 use crate::host::Host;
 use crate::request::{Properties, Reader};
+use crate::store::{self, Answer, Failure};
 use crate::table::{Now, Table};
 pub use decision::{Action, Decision, Note, Quota, Quotas, Reason, Refusal, Ruling};
 use local::Local;
+use settlement::DeferredRefund;
 use stream::Stream;
 
 /// How often a worker sweeps the table, renews its slots and looks for writes that others have left.
@@ -41,6 +43,7 @@ pub struct Limiter {
     /// Admitted requests that wait for their turn, by monotonic time.
     held: BTreeSet<(u64, StreamId)>,
     decisions: VecDeque<(StreamId, Decision)>,
+    refunds: VecDeque<DeferredRefund>,
     /// The latest reading, which upkeep keeps under a second old. Each costs a call out of the VM.
     now: Now,
     upkeep_at_us: u64,
@@ -61,6 +64,7 @@ impl Limiter {
             streams: HashMap::default(),
             held: BTreeSet::new(),
             decisions: VecDeque::new(),
+            refunds: VecDeque::new(),
             now,
             upkeep_at_us: now.monotonic_us + UPKEEP_US,
         }
@@ -117,10 +121,11 @@ impl Limiter {
         }
     }
 
-    pub fn on_reply(&mut self, call: CallId, reply: Result<&[u8], CallError>) {
+    /// Every call from [`Self::poll_call`] must get one reply, even if that is a failure.
+    pub fn on_reply(&mut self, call: CallId, results: Vec<Result<Answer, Failure>>) {
         self.now = self.table.now();
         if let Some(fleet) = &mut self.fleet {
-            fleet.on_reply(call, reply, &mut self.table, self.now);
+            fleet.on_reply(call, results, &mut self.table, self.now);
         }
         self.take_outcomes();
     }
@@ -134,8 +139,9 @@ impl Limiter {
             self.fleet.iter_mut().for_each(|fleet| fleet.adopt(&self.table, self.now));
         }
         if let Some(fleet) = &mut self.fleet {
-            fleet.on_tick(&self.table, self.now);
+            fleet.on_tick(&mut self.table, self.now);
         }
+        self.refund_until(self.now.monotonic_us);
         self.take_outcomes();
     }
 
@@ -150,12 +156,10 @@ impl Limiter {
         Some((id, Decision { action: Action::Release, note: None }))
     }
 
-    pub fn poll_call(&mut self) -> Option<Call> {
+    pub fn poll_call(&mut self) -> Option<(CallId, &store::Request)> {
         let fleet = self.fleet.as_mut().filter(|fleet| fleet.wants_call(self.now))?;
         self.now = self.table.now();
-        let call = fleet.poll_call(&self.table, self.now);
-        self.take_outcomes();
-        call
+        fleet.poll_call(&self.table, self.now)
     }
 
     /// Whether a `poll_*` would have something now.
@@ -168,11 +172,13 @@ impl Limiter {
     /// The monotonic time at which [`Self::on_tick`] is next needed.
     pub fn wake_at_us(&self) -> u64 {
         let turn_us = self.held.first().map_or(u64::MAX, |(turn_us, _)| *turn_us);
-        self.upkeep_at_us.min(turn_us).min(self.fleet.as_ref().map_or(u64::MAX, Fleet::wake_at_us))
+        let refund_us = self.refunds.front().map_or(u64::MAX, |refund| refund.at_us);
+        self.upkeep_at_us.min(turn_us).min(refund_us).min(self.fleet.as_ref().map_or(u64::MAX, Fleet::wake_at_us))
     }
 
     /// The config has been replaced, and its last stream has ended.
     pub fn close(&mut self) {
+        self.refund_until(u64::MAX);
         if let Some(fleet) = self.fleet.take() {
             fleet.close(&self.table, self.table.now());
         }
@@ -185,7 +191,10 @@ impl Limiter {
     fn take_outcomes(&mut self) {
         while let Some((ticket, outcome)) = self.fleet.as_mut().and_then(Fleet::poll_outcome) {
             let now = self.now;
-            self.change(ticket.stream, |stream| stream.charges[ticket.charge].decide(outcome, now));
+            self.change(ticket.stream, |stream| {
+                stream.deadline = stream.deadline.max(Some(ticket.deadline));
+                stream.charges[ticket.charge].decide(outcome, now);
+            });
         }
     }
 

@@ -2,11 +2,32 @@
 
 use super::Limiter;
 use super::stream::{Charge, Ending, Phase, Stream};
-use crate::algorithm::Algorithm;
+use crate::algorithm::{Algorithm, SECOND_US};
 use crate::claim::{Claim, Receipt, Settlement, Source};
 use crate::config::Limit;
 
+/// A refund that is made at this monotonic time.
+pub struct DeferredRefund {
+    pub at_us: u64,
+    claim: Claim,
+    receipt: Receipt,
+}
+
 impl Limiter {
+    /// A request that a failed store refuses keeps its local charges for as long as it is told to wait.
+    /// Were they refunded at once, no local limit would shed a flood during an outage.
+    pub(super) fn refund_later(&mut self, claim: Claim, receipt: Receipt) {
+        self.refunds.push_back(DeferredRefund { at_us: self.now.monotonic_us + SECOND_US, claim, receipt });
+    }
+
+    pub(super) fn refund_until(&mut self, until_us: u64) {
+        while let Some(DeferredRefund { claim, receipt, .. }) =
+            self.refunds.pop_front_if(|first| first.at_us <= until_us)
+        {
+            self.settle(&claim, receipt, Settlement::REFUND);
+        }
+    }
+
     pub(super) fn settle_what_is_due(&mut self, stream: &mut Stream) {
         // Until every shadow limit has spoken, one may still have to hand its charge back.
         let undecided = stream.phase == Phase::Shadowing;

@@ -6,6 +6,7 @@ use super::{Quota, Quotas, Reason, ResponseHeaders};
 use crate::algorithm::{SECOND_US, Standing, Verdict};
 use crate::claim::{self, Claim, Outcome, Receipt, Source};
 use crate::config::{FinalCost, Policy};
+use crate::fleet::WaitTime;
 use crate::request::{Properties, property};
 use crate::table::Now;
 
@@ -15,7 +16,7 @@ pub struct Stream {
     pub phase: Phase,
     pub grpc: bool,
     /// When it stops waiting for the store; set by the first claim that goes there.
-    pub deadline_us: Option<u64>,
+    pub deadline: Option<WaitTime>,
     /// Its place among the held requests.
     pub turn_us: Option<u64>,
     pub fell_back: bool,
@@ -98,9 +99,10 @@ impl Charge {
             }
             Outcome::Waived(source) => (source, None, paid(source, 0, 0, 0)),
             Outcome::Denied => {
-                let source = Source::Fallback { weight: 0, in_doubt: false };
+                let source = Source::Fallback { weight: 0, taken: 0 };
                 (source, None, State::Refused { reason: Reason::StoreFailed, retry_us: Some(SECOND_US) })
             }
+            Outcome::Shed => (Source::Fleet, None, State::Refused { reason: Reason::Shed, retry_us: Some(SECOND_US) }),
         };
         self.standing = standing.map(|standing| (standing, now.monotonic_us));
     }
@@ -128,7 +130,7 @@ impl Stream {
             charges,
             phase: Phase::Enforcing,
             grpc,
-            deadline_us: None,
+            deadline: None,
             turn_us: None,
             fell_back: false,
             status: None,

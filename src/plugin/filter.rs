@@ -10,10 +10,11 @@ use super::host::{self, Envoy};
 use super::wake::Waker;
 use crate::algorithm::MILLISECOND_US;
 use crate::config::Policy;
-use crate::fleet::{Call, CallError, CallId};
+use crate::fleet::CallId;
 use crate::limiter::{Action, Decision, Limiter};
-use crate::redis::COMMANDS_HEADER;
+use crate::redis::{COMMANDS_HEADER, CallError, Commands, Encoder, Expected};
 use crate::reply;
+use crate::store::CALL_GRACE_US;
 
 /// Envoy nests the streams that one callback answers, and some 270 overflow the VM's stack.
 const MAX_ANSWERS_PER_CALLBACK: usize = 32;
@@ -28,8 +29,9 @@ pub struct Filter {
     host: Rc<Envoy>,
     /// Claimed when first needed, so that threads which serve no request take none.
     waker: Option<Waker>,
-    /// By Envoy's token.
-    calls: HashMap<u32, CallId>,
+    encoder: Encoder,
+    /// The calls in flight, by Envoy's token.
+    calls: HashMap<u32, (CallId, Expected)>,
     tick_at_us: u64,
 }
 
@@ -37,7 +39,17 @@ impl Filter {
     pub fn new(policy: Policy, plugin_name: &str) -> Self {
         let (host, policy) = (Rc::new(Envoy::new(&policy)), Rc::new(policy));
         let limiter = Limiter::new(policy.clone(), plugin_name, host.clone());
-        Self { policy, limiter, open_streams: 0, host, waker: None, calls: HashMap::default(), tick_at_us: u64::MAX }
+        let encoder = Encoder::new(policy.namespace.as_deref().unwrap_or_default());
+        Self {
+            policy,
+            limiter,
+            open_streams: 0,
+            host,
+            waker: None,
+            encoder,
+            calls: HashMap::default(),
+            tick_at_us: u64::MAX,
+        }
     }
 
     /// Leaves the note and sends any refusal, on the stream that is in effect.
@@ -83,18 +95,19 @@ impl Filter {
     }
 
     pub fn on_call_response(&mut self, token: u32, reply: Result<&[u8], CallError>) {
-        if let Some(call) = self.calls.remove(&token) {
-            self.limiter.on_reply(call, reply);
+        if let Some((call, expected)) = self.calls.remove(&token) {
+            self.limiter.on_reply(call, expected.read(reply));
         }
         self.drive();
     }
 
     /// Does what the limiter has asked for. Only a root's callbacks may.
     fn drive(&mut self) {
-        while let Some(call) = self.limiter.poll_call() {
-            match self.dispatch(&call) {
-                Some(token) => drop(self.calls.insert(token, call.id)),
-                None => self.limiter.on_reply(call.id, Err(CallError::NotSent)),
+        while let Some((call, request)) = self.limiter.poll_call() {
+            let commands = self.encoder.encode(request);
+            match self.dispatch(&commands) {
+                Some(token) => drop(self.calls.insert(token, (call, commands.expected))),
+                None => self.limiter.on_reply(call, commands.expected.read(Err(CallError::NotSent))),
             }
         }
         for _ in 0..MAX_ANSWERS_PER_CALLBACK {
@@ -116,20 +129,20 @@ impl Filter {
         self.schedule();
     }
 
-    fn dispatch(&self, call: &Call) -> Option<u32> {
-        let (store, mut commands) = (self.policy.store.as_ref()?, itoa::Buffer::new());
+    fn dispatch(&self, commands: &Commands) -> Option<u32> {
+        let (store, mut digits) = (self.policy.store.as_ref()?, itoa::Buffer::new());
         let headers = vec![
             (":method", "POST"),
             (":path", "/"),
             (":authority", "dripgate"),
-            (COMMANDS_HEADER, commands.format(call.commands)),
+            (COMMANDS_HEADER, digits.format(commands.expected.commands)),
         ];
         hostcalls::dispatch_http_call(
             &store.cluster,
             headers,
-            Some(&call.body),
+            Some(&commands.bytes),
             Vec::new(),
-            Duration::from_micros(store.timeout_us),
+            Duration::from_micros(store.timeout_us + CALL_GRACE_US),
         )
         .ok()
     }

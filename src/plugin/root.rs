@@ -11,7 +11,7 @@ use super::filter::Filter;
 use super::host;
 use super::stream::Stream;
 use crate::config::{Config, ConfigError};
-use crate::fleet::CallError;
+use crate::redis::CallError;
 
 #[derive(Default)]
 pub struct Root {

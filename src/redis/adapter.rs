@@ -6,7 +6,8 @@
 use std::fmt;
 use std::io::Write;
 
-use super::{MAX_COUNTERS, resp};
+use super::resp;
+use crate::store::MAX_COUNTERS;
 
 /// Says how many commands the body holds, and so how many replies end the call.
 pub const COMMANDS_HEADER: &str = "x-dripgate-commands";

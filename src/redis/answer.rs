@@ -1,90 +1,97 @@
-//! What the scripts answer, and what an error says of a write's fate.
+//! Reads the scripts' replies, and the errors of Redis and of Envoy, as answers and failures.
 
-use std::fmt;
-
-use super::Reply;
 use super::format::{Doubles, decode_counter};
-use crate::algorithm::{Counter, Load};
+use super::{Expected, Reply, replies};
+use crate::algorithm::Load;
+use crate::store::{Answer, Failure};
 
-/// What a script said: Redis's time, a number, and for a counter what was stored before.
-#[derive(Debug)]
-pub struct Answer {
-    pub store_us: u64,
-    /// The proxies in the roster; for a counter, 1 if the steps ran and 0 if they came too late.
-    pub number: u64,
-    pub before: Option<Counter>,
+/// The errors that show that nothing was written, each with its cause in plain words.
+const NOT_RUN: [(&str, &str); 17] = [
+    ("WRONGPASS", "wrong password"),
+    ("NOAUTH", "wrong password"),
+    ("NOPERM", "no permission"),
+    ("OOM ", "no memory"),
+    ("MISCONF", "cannot save"),
+    ("NOREPLICAS", "too few replicas"),
+    ("LOADING", "still loading"),
+    ("BUSY", "busy"),
+    ("CLUSTERDOWN", "cluster down"),
+    ("MASTERDOWN", "no primary"),
+    ("MOVED", "slot moved"),
+    ("ASK ", "slot moving"),
+    ("TRYAGAIN", "slot moving"),
+    ("no upstream host", "no Redis host"),
+    ("WRONGTYPE", "foreign key"),
+    ("UNCHANGED", "script failed"),
+    // The counters' script can fail as a whole only before it writes, and the heartbeat is safe to repeat.
+    ("user_script", "script failed"),
+];
+
+/// Why an HTTP call to the adapter brought no body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallError {
+    /// Envoy would not make the call.
+    NotSent,
+    TimedOut,
+    Broken,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Failure {
-    /// This shard has yet to see the script.
-    NoScript,
-    /// The store is a Cluster, and the command was joint.
-    CrossSlot,
-    /// Nothing was written.
-    NotRun(String),
-    /// The write may or may not have happened.
-    InDoubt(String),
-}
-
-impl Failure {
-    pub fn nonsense() -> Self {
-        Self::InDoubt("the answer is not one that Dripgate's scripts give".into())
-    }
-
-    fn from_error(message: &[u8]) -> Self {
-        const NOT_RUN: [(&str, &str); 14] = [
-            ("WRONGPASS", "wrong password"),
-            ("NOAUTH", "wrong password"),
-            ("NOPERM", "no permission"),
-            ("OOM ", "no memory"),
-            ("MISCONF", "cannot save"),
-            ("READONLY", "read-only"),
-            ("LOADING", "still loading"),
-            ("BUSY", "busy"),
-            ("CLUSTERDOWN", "cluster down"),
-            ("MOVED", "slot moved"),
-            ("no upstream host", "no Redis host"),
-            ("WRONGTYPE", "foreign key"),
-            ("UNCHANGED", "script failed"),
-            // The counters' script can fail as a whole only before it writes, and the roster's is safe to repeat.
-            ("user_script", "script failed"),
-        ];
-        let text = message[..message.len().min(160)].escape_ascii().to_string();
-        match NOT_RUN.iter().find(|(sign, _)| text.contains(sign)) {
-            _ if text.starts_with("NOSCRIPT") => Self::NoScript,
-            _ if text.contains("CROSSSLOT") => Self::CrossSlot,
-            Some((_, cause)) => Self::NotRun(format!("{cause} ({text})")),
-            None if text.contains("upstream failure") => {
-                Self::InDoubt(format!("time-out, or no connection to Redis ({text})"))
-            }
-            None => Self::InDoubt(text),
-        }
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NoScript => f.write_str("Redis does not keep the script"),
-            Self::CrossSlot => f.write_str("the keys are in different slots"),
-            Self::NotRun(cause) | Self::InDoubt(cause) => f.write_str(cause),
-        }
-    }
-}
-
-impl Answer {
-    pub fn read(reply: Reply) -> Result<Self, Failure> {
-        let decode = |bytes: &[u8]| {
-            let mut numbers = Doubles(bytes);
-            let (store_us, number) = (numbers.number()?, numbers.number()?);
-            let before = if numbers.0.is_empty() { None } else { Some(decode_counter(numbers.0)?) };
-            Some(Self { store_us, number, before })
+impl Expected {
+    /// Gives as many results as the request asked for, whatever became of the call.
+    pub fn read(self, reply: Result<&[u8], CallError>) -> Vec<Result<Answer, Failure>> {
+        let failure = match reply.map(|body| replies(body, self.commands, self.answers_each)) {
+            Ok(Some(replies)) => return replies.into_iter().map(|reply| self.read_one(reply)).collect(),
+            Ok(None) => Failure::nonsense(),
+            Err(CallError::NotSent) => Failure::NoReply {
+                was_sent: false,
+                cause: "Envoy has no cluster with the name in store.cluster, or it has no endpoints",
+            },
+            Err(CallError::TimedOut) => Failure::timed_out(),
+            Err(CallError::Broken) => Failure::NoReply {
+                was_sent: true,
+                cause: "the call to the Redis adapter broke off; check the store's cluster and listener",
+            },
         };
+        (0..self.commands * self.answers_each).map(|_| Err(failure.clone())).collect()
+    }
+
+    fn read_one(self, reply: Reply) -> Result<Answer, Failure> {
         match reply {
-            Reply::Bulk(bytes) => decode(bytes).ok_or_else(Failure::nonsense),
-            Reply::Error(message) => Err(Failure::from_error(message)),
+            Reply::Bulk(bytes) => self.decode(bytes).ok_or_else(Failure::nonsense),
+            Reply::Error(message) => Err(read_error(message)),
             Reply::Other => Err(Failure::nonsense()),
         }
+    }
+
+    fn decode(self, bytes: &[u8]) -> Option<Answer> {
+        let mut numbers = Doubles(bytes);
+        let store_us = numbers.number()?;
+        if self.is_heartbeat {
+            return Some(Answer::Members { store_us, count: numbers.number()?, is_full: numbers.number()? == 1 });
+        }
+        let node = numbers.number()?;
+        if node == 0 {
+            return Some(Answer::TooLate { store_us });
+        }
+        let before = if numbers.0.is_empty() { None } else { Some(decode_counter(numbers.0)?) };
+        Some(Answer::Applied { store_us, node, before })
+    }
+}
+
+pub fn read_error(message: &[u8]) -> Failure {
+    let text = message[..message.len().min(160)].escape_ascii().to_string();
+    if text.starts_with("NOSCRIPT") {
+        Failure::NoScript
+    } else if text.contains("CROSSSLOT") || text.contains("same slot") {
+        // Some managed stores leave the code out.
+        Failure::CrossSlot
+    } else if text.contains("READONLY") {
+        Failure::ReadOnly
+    } else if let Some((_, cause)) = NOT_RUN.iter().find(|(sign, _)| text.contains(sign)) {
+        Failure::NotRun(format!("{cause} ({text})"))
+    } else if text.contains("upstream failure") {
+        Failure::InDoubt(format!("time-out, or no connection to Redis ({text})"))
+    } else {
+        Failure::InDoubt(text)
     }
 }

@@ -1,7 +1,7 @@
 -- Carries out steps on counters, atomically and on Redis's clock: the twin of src/algorithm.
 -- KEYS: the counters, perhaps after one key that only leads Envoy to the server.
 -- ARGV[1]: doubles; deadline, holder and how many counters, then for each its kind, how many steps, and ten a step.
--- Returns for each counter an error, or the time and a 1, as doubles, and the counter as it was before its steps.
+-- Returns for each counter an error, or the time and the node's number, as doubles, and the counter before its steps.
 -- The filter works out every verdict from that. After the deadline it returns just the time and a 0.
 -- Times are in microseconds.
 local input, struct, call = ARGV[1], struct, redis.call
@@ -47,6 +47,8 @@ local spent, expiry
 local add
 ---@type fun(m: number[], units: number, mark: number)
 local refund
+---@type fun(m: number[], units: number, mark: number, room: number)
+local backdate
 ---@type fun(m: number[], owner: number, total: number?, more: number)
 local hold
 
@@ -95,6 +97,9 @@ local function use_bucket()
     local before, refilled = level(m)
     if mark >= m[5] then set_level(m, before - units, refilled) end
   end
+  function backdate(m, units, mark, room)
+    add(m, min(room, max(0, units - divide(max(0, now - mark), count, 0, period))))
+  end
   function expiry(m) return m[1] + min(m[2], 1) end
 end
 
@@ -116,6 +121,10 @@ local function use_window()
     if mark == m[1] then m[3] = max(0, m[3] - units) end
     if mark + m[2] == m[1] then m[4] = max(0, m[4] - units) end
   end
+  function backdate(m, units, mark, room)
+    if mark >= m[1] then add(m, min(units, room)) end
+    if kind == 3 and mark + m[2] == m[1] then m[4] = min(m[4] + units, m[5]) end
+  end
   function expiry(m)
     if m[3] == 0 and m[4] == 0 then return 0 end
     local to_repay = ceil(m[3] / m[5])
@@ -124,6 +133,7 @@ local function use_window()
 end
 
 -- A set, for a log or slots: capacity, size, then until, holder and units of each member.
+-- The sum of the units is kept at index 0, which is not stored, so that many takes do not each add it up.
 local function use_set()
   -- Drops the members that have no units.
   ---@type fun(m: number[])
@@ -133,12 +143,13 @@ local function use_set()
       if m[at + 2] > 0 then m[kept + 1], m[kept + 2], m[kept + 3], kept = m[at], m[at + 1], m[at + 2], kept + 3 end
     end
     for at = last, kept + 1, -1 do m[at] = nil end
-    m[2] = (kept - 2) / 3
+    m[0], m[2] = nil, (kept - 2) / 3
   end
   ---@type fun(m: number[], ending: number, owner: number, units: number)
   local function insert(m, ending, owner, units)
     local at = #m - 2
     if units == 0 then return end
+    m[0] = m[0] and m[0] + units
     if m[2] >= 2000 or m[2] > 0 and m[at] == ending and m[at + 1] == owner then
       m[at], m[at + 2] = max(m[at], ending), m[at + 2] + units
       return
@@ -156,9 +167,12 @@ local function use_set()
     m[1] = capacity
   end
   function spent(m)
-    local units = 0
-    for at = 5, #m, 3 do units = units + m[at] end
-    return units
+    if not m[0] then
+      local units = 0
+      for at = 5, #m, 3 do units = units + m[at] end
+      m[0] = units
+    end
+    return m[0]
   end
   function hold(m, owner, total, more)
     local held = 0
@@ -168,11 +182,17 @@ local function use_set()
     compact(m)
     insert(m, now + period, owner, (total or held) + more)
   end
-  function add(m, units)
-    if kind == 5 then return hold(m, holder, nil, units) end
+  ---@type fun(m: number[], units: number, ending: number)
+  local function log(m, units, ending)
     local debt = min(units, max(0, spent(m) + units - m[1]))
-    insert(m, now + period, 0, units - debt)
-    insert(m, now + period + ceil(debt / m[1]) * period, 0, debt)
+    insert(m, ending, 0, units - debt)
+    insert(m, ending + ceil(debt / m[1]) * period, 0, debt)
+  end
+  function add(m, units)
+    if kind == 5 then hold(m, holder, nil, units) else log(m, units, now + period) end
+  end
+  function backdate(m, units, mark, room)
+    if kind == 4 and mark > now then log(m, min(units, room), min(mark, now + period)) end
   end
   function refund(m, units, mark)
     if kind == 5 then return end
@@ -199,6 +219,28 @@ end
 
 ---@type fun(m: number[]): string
 local function pack(m) return struct.pack(doubles(#m), unpack(m)) end
+
+-- A full Redis refuses a script's write only while the script has written nothing. So the first SET shows whether
+-- there is room, and if there is none its error is kept, to be given for every new key.
+---@type boolean, {err: string}?
+local has_tried_write, out_of_memory = false, nil
+
+-- Sets the key for this many milliseconds. A counter that Redis has already is written even when Redis is full.
+---@type fun(key: string, value: string, life_ms: number, is_new: boolean)
+local function write(key, value, life_ms, is_new)
+  local life = string.format('%d', life_ms)
+  if not out_of_memory then
+    local failure = redis.pcall('SET', key, value, 'PX', life)
+    has_tried_write = has_tried_write or not failure.err
+    if not failure.err then return end
+    if not string.find(failure.err, 'OOM ', 1, true) then error(failure) end
+    has_tried_write, out_of_memory = true, failure
+  end
+  if is_new then error(out_of_memory) end
+  -- This is a write that needs no memory, after which Redis lets the SET through.
+  call('EXPIRE', key, string.format('%d', life_ms / 1000 + 1))
+  call('SET', key, value, 'PX', life)
+end
 
 -- Carries out the steps between these offsets of the input, and returns what was stored before.
 -- Stored: a version byte, then doubles: kind, meter, end of the ban, 0 or 1, and for 1 the strikes' meter.
@@ -238,8 +280,9 @@ local function change(key, first, last)
     elseif step <= 4 then -- refund; 4 returns a lease, less what a bucket has refilled past the grace
       if step == 4 and kind == 1 then units = max(0, units - divide(max(0, now - extra - 150000), count, 0, period)) end
       refund(meter, units, extra)
-    elseif step <= 6 then -- overdraw, or record what fits
-      add(meter, min(units, max(0, (step == 5 and ceiling or capacity) - spent(meter))))
+    elseif step <= 6 then -- overdraw, or record what fits; with a mark in `extra`, as of that time
+      local room = max(0, (step == 5 and ceiling or capacity) - spent(meter))
+      if extra > 0 then backdate(meter, units, extra, room) else add(meter, min(units, room)) end
     elseif step == 7 then -- strike
       strikes = strikes or new()
       advance(strikes)
@@ -258,14 +301,23 @@ local function change(key, first, last)
     local after = struct.pack('<Bd', 1, kind) .. pack(meter) .. struct.pack('<dd', banned_until, strikes and 1 or 0)
     if strikes then after = after .. pack(strikes) end
     -- Redis expires keys by the time at which the script began, which may be a little behind.
-    if after ~= before then call('SET', key, after, 'PX', string.format('%d', life / 1000 + 1000)) end
+    if after ~= before then write(key, after, life / 1000 + 1000, before == '') end
   elseif before ~= '' then
+    -- As the script's first write, DEL would let new keys into a full Redis.
+    if not has_tried_write then write(key, before, 1000, false) end
     call('DEL', key)
   end
   return before
 end
 
-local done, replies = struct.pack('<dd', now, 1), {}
+-- A command with one key goes to a Cluster, where the filter learns from this number which keys share a shard.
+local node = 1
+if #KEYS == 1 then
+  local id = redis.pcall('CLUSTER', 'MYID')
+  if type(id) == 'string' then node = 2 + (tonumber(string.sub(id, 1, 8), 16) or 0) end
+end
+
+local done, replies = struct.pack('<dd', now, node), {}
 for index = 1, counters do
   local its_kind, steps, first = struct.unpack('<dd', input, offset)
   if its_kind ~= kind then

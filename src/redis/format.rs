@@ -1,28 +1,12 @@
-//! A counter's key and value in Redis.
+//! A counter's value in Redis.
 //!
 //! Every number is a whole one below 2⁵³, as a little-endian double, which Lua reads and writes without rounding.
 
 use crate::algorithm::{Counter, Load, Save};
-use crate::config::Limit;
-use crate::hex::hex;
 
 /// The first byte of a stored counter.
 const VERSION: u8 = 1;
 const MAX_NUMBER: f64 = (1u64 << 53) as f64;
-
-pub fn counter_key(namespace: &str, limit: &Limit, digest: u128) -> String {
-    [
-        "dripgate:",
-        namespace,
-        ":",
-        &limit.name,
-        ":",
-        hex(&mut [0; 16], limit.identity.into()),
-        ":",
-        hex(&mut [0; 32], digest),
-    ]
-    .concat()
-}
 
 pub(super) struct Doubles<T>(pub T);
 

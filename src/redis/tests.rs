@@ -2,6 +2,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::store::Failure;
 
 const CALL: &[u8] = b"POST / HTTP/1.1\r\nhost: dripgate\r\nx-dripgate-commands: 3\r\ncontent-length: 4\r\n\r\nRESP";
 const REPLIES: &[u8] = b"$4\r\n\r\n\r\n\r\n-OOM no\r\n*2\r\n*1\r\n:1\r\n$-1\r\n";
@@ -17,11 +18,16 @@ fn replies_are_taken_only_as_a_complete_set() {
 
 #[test]
 fn only_an_error_that_shows_nothing_ran_is_safe_to_repeat() {
-    let failure = |message: &str| Answer::read(Reply::Error(message.as_bytes())).unwrap_err();
+    let failure = |message: &str| read_error(message.as_bytes());
     assert_eq!(failure("NOSCRIPT No matching script."), Failure::NoScript);
     assert!(
         matches!(failure("WRONGPASS invalid username-password pair"), Failure::NotRun(cause) if cause.starts_with("wrong password"))
     );
+    for moving in ["ASK 3999 10.0.0.2:6379", "TRYAGAIN Multiple keys request", "MASTERDOWN Link with MASTER is down"] {
+        assert!(!failure(moving).is_in_doubt(), "{moving}");
+    }
+    assert_eq!(failure("ERR keys of command in script must in same slot"), Failure::CrossSlot);
+    assert_eq!(failure("UNCHANGED READONLY You can't write against a read only replica."), Failure::ReadOnly);
     assert!(matches!(failure("upstream failure"), Failure::InDoubt(_)));
     assert_eq!(failure("odd\n"), Failure::InDoubt("odd\\n".into()));
 }

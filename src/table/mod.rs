@@ -75,6 +75,15 @@ impl Region {
     }
 }
 
+/// What a namespace keeps in shared data beside its pages.
+#[derive(Clone, Copy)]
+pub enum Record {
+    Groups,
+    HandoverInbox,
+    HandoverShelf,
+    HandoverGeneration,
+}
+
 /// A name in shared data: `dg`, the namespace's hash, a letter and a number. At 21 bytes it is
 /// short enough for Envoy to copy without allocating.
 #[derive(Clone, Copy)]
@@ -85,6 +94,15 @@ impl Name {
         let mut name = Self(*b"dg000000000000p000000");
         hex(&mut name.0[2..14], SipHasher13::new().hash(namespace.as_bytes()).into());
         name
+    }
+
+    fn record(self, record: Record) -> Self {
+        match record {
+            Record::Groups => self.with(b'g', 0),
+            Record::HandoverInbox => self.with(b'h', 0),
+            Record::HandoverShelf => self.with(b'h', 1),
+            Record::HandoverGeneration => self.with(b'h', 2),
+        }
     }
 
     fn page(self, region: &Region, number: u64) -> Self {
@@ -133,6 +151,7 @@ impl Opened {
 
 pub struct Table {
     pub host: Rc<dyn Host>,
+    namespace: String,
     name: Name,
     regions: [Region; 2],
     /// By each limit's place in the policy.
@@ -145,9 +164,18 @@ impl Table {
     /// `default_namespace` stands in where the policy names none.
     pub fn new(host: Rc<dyn Host>, policy: &Policy, default_namespace: &str) -> Self {
         let (name, max_keys) = (Name::new(policy.namespace.as_deref().unwrap_or(default_namespace)), policy.max_keys);
-        let seats = rows::update(&*host, name.with(b'g', 0).as_str(), |groups| group::seats(groups, &policy.limits));
+        let seats =
+            rows::update(&*host, name.record(Record::Groups).as_str(), |groups| group::seats(groups, &policy.limits));
         let (proxy, ()) = Proxy::update(&*host, name.as_str(), |proxy| proxy.max_keys = proxy.max_keys.max(max_keys));
-        Self { sweep_cursor: host.random() >> 1, host, name, regions: Region::both(max_keys), seats, proxy }
+        Self {
+            sweep_cursor: host.random() >> 1,
+            host,
+            namespace: policy.namespace.as_deref().unwrap_or(default_namespace).into(),
+            name,
+            regions: Region::both(max_keys),
+            seats,
+            proxy,
+        }
     }
 
     pub fn now(&self) -> Now {
@@ -166,9 +194,17 @@ impl Table {
         result
     }
 
-    /// Changes the rows that a replaced config leaves for the next.
-    pub fn update_handover<const WORDS: usize, T>(&self, change: impl FnMut(&mut Vec<[u64; WORDS]>) -> T) -> T {
-        rows::update(&*self.host, self.name.with(b'h', 0).as_str(), change)
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// Changes the rows of a record atomically.
+    pub fn update_rows<const WORDS: usize, T>(
+        &self,
+        record: Record,
+        change: impl FnMut(&mut Vec<[u64; WORDS]>) -> T,
+    ) -> T {
+        rows::update(&*self.host, self.name.record(record).as_str(), change)
     }
 
     /// `limit` is its place in the policy.

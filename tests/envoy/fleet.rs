@@ -1,16 +1,10 @@
-use dripgate_tests::envoy::{Envoy, Setup, cluster};
+use dripgate_tests::envoy::{Envoy, Setup, fleet_of};
 use dripgate_tests::process::free_port;
 use dripgate_tests::redis::Redis;
 use dripgate_tests::upstream::Upstream;
 use dripgate_tests::{at_once, eventually, sleep_ms};
 
 use crate::support::certificates;
-
-pub fn fleet_of<const N: usize>(setup: &Setup) -> [Envoy; N] {
-    let fleet: [Envoy; N] = at_once(N, |_| setup.clone().start()).try_into().ok().unwrap();
-    eventually("they see each other", || fleet.iter().all(|envoy| envoy.stat("dripgate.store.proxies") == N as u64));
-    fleet
-}
 
 #[test]
 fn a_fleet_admits_exactly_its_limit_however_the_traffic_is_spread() {
@@ -26,7 +20,7 @@ fn a_fleet_admits_exactly_its_limit_however_the_traffic_is_spread() {
     }
     let keys: Vec<String> = redis.query("KEYS *");
     assert!(
-        keys.len() == 8
+        keys.len() == 5
             && keys.iter().all(|key| !key.contains("client") && redis.query::<i64>(&format!("TTL {key}")) > 0),
         "{keys:?}"
     );
@@ -151,13 +145,8 @@ fn a_proxy_that_starts_with_a_shard_lost_still_counts_in_the_others() {
 #[test]
 fn a_key_has_one_counter_when_the_stores_name_has_several_servers() {
     let mut servers = [Redis::start(), Redis::start()];
-    let mut setup = Setup::fleet("limits: {name: a, key: header.k, rate: 3/day}", &servers[0]);
-    let other = cluster("", servers[1].port)["load_assignment"]["endpoints"][0]["lb_endpoints"][0].clone();
-    setup.cluster("dripgate_redis")["load_assignment"]["endpoints"][0]["lb_endpoints"]
-        .as_array_mut()
-        .unwrap()
-        .push(other);
-    let envoy = setup.start();
+    let setup = Setup::fleet("limits: {name: a, key: header.k, rate: 3/day}", &servers[0]);
+    let envoy = setup.redis_servers(&[servers[0].port, servers[1].port]).start();
     let passes = |_| (0..40).filter(|key| envoy.send(&format!("GET / | k: {key}")).status() == 200).count();
     assert_eq!(at_once(16, passes).into_iter().sum::<usize>(), 120);
     assert_eq!(envoy.stat("dripgate.store.fallback"), 0);

@@ -1,13 +1,11 @@
 use std::io::{Read, Write};
 use std::net::TcpListener;
 
-use dripgate_tests::envoy::{Envoy, Setup};
+use dripgate_tests::envoy::{Envoy, Setup, fleet_of};
 use dripgate_tests::process::free_port;
 use dripgate_tests::redis::Redis;
 use dripgate_tests::{eventually, sleep_ms};
 use serde_json::json;
-
-use crate::fleet::fleet_of;
 
 const LIMIT: &str = "limits: {name: a, rate: 10/day}";
 /// After a failure shows in the gauge, the time in which every other worker's own beat finds it.
@@ -50,8 +48,9 @@ fn counts_arrive_once_after_redis_was_stopped() {
 }
 
 #[test]
-fn counts_arrive_once_after_redis_was_full() {
-    outage(|redis| redis.query("CONFIG SET maxmemory 1"), |redis| redis.query("CONFIG SET maxmemory 0"), "no memory");
+fn counts_arrive_once_after_redis_refused_writes() {
+    let replicas = |count| move |redis: &mut Redis| redis.query(&format!("CONFIG SET min-replicas-to-write {count}"));
+    outage(replicas(1), replicas(0), "too few replicas");
 }
 
 #[test]

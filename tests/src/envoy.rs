@@ -11,7 +11,7 @@ use crate::client::{Connection, Message};
 use crate::process::{Process, free_port, listens, program};
 use crate::redis::Redis;
 use crate::upstream::Upstream;
-use crate::{eventually, in_repo, yaml};
+use crate::{at_once, eventually, in_repo, yaml};
 
 const WASM_FILTER: &str = "type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm";
 
@@ -125,16 +125,27 @@ impl Setup {
 
     pub fn timeout_ms(mut self, ms: u64) -> Self {
         self.plugin()["configuration"]["value"]["store"]["timeout"] = format!("{ms}ms").into();
-        let proxy = &mut self.listener("dripgate_store")["filter_chains"][0]["filters"][1]["typed_config"];
-        proxy["settings"]["op_timeout"] = format!("{}s", ms as f64 * 0.8 / 1e3).into();
+        self.redis_proxy()["settings"]["op_timeout"] = format!("{}s", 4 + ms / 1_000).into();
         self
     }
 
+    pub fn redis_proxy(&mut self) -> &mut Value {
+        &mut self.listener("dripgate_store")["filter_chains"][0]["filters"][1]["typed_config"]
+    }
+
     pub fn redis(self, port: u16) -> Self {
-        self.with(|setup| {
-            setup.cluster("dripgate_redis")["load_assignment"] =
-                cluster("dripgate_redis", port)["load_assignment"].take()
-        })
+        self.redis_servers(&[port])
+    }
+
+    /// Stands for a name that has all these addresses.
+    pub fn redis_servers(mut self, ports: &[u16]) -> Self {
+        let endpoints: Value = ports.iter().map(|port| json!({"endpoint": {"address": address(*port)}})).collect();
+        for cluster in self.bootstrap["static_resources"]["clusters"].as_array_mut().unwrap() {
+            if cluster["name"].as_str().unwrap().starts_with("dripgate_redis") {
+                cluster["load_assignment"]["endpoints"][0]["lb_endpoints"] = endpoints.clone();
+            }
+        }
+        self
     }
 
     pub fn upstream_port(self, port: u16) -> Self {
@@ -143,6 +154,13 @@ impl Setup {
 
     pub fn upstream(self, upstream: &Upstream) -> Self {
         self.upstream_port(upstream.port)
+    }
+
+    /// Envoy itself answers under `/direct`.
+    pub fn direct_route(mut self) -> Self {
+        let routes = self.manager()["route_config"]["virtual_hosts"][0]["routes"].as_array_mut().unwrap();
+        routes.insert(0, json!({"match": {"prefix": "/direct"}, "direct_response": {"status": 200}}));
+        self
     }
 
     /// Delivers the filter as Istio does: by ECDS, with a JSON string and no `vm_id`.
@@ -196,6 +214,13 @@ impl Setup {
         });
         if process.is_running() { Ok(Envoy { port, admin_port, process, plugin, folder }) } else { Err(process.log()) }
     }
+}
+
+/// Starts this many proxies, and waits until each has seen all of them in Redis.
+pub fn fleet_of<const N: usize>(setup: &Setup) -> [Envoy; N] {
+    let fleet: [Envoy; N] = at_once(N, |_| setup.clone().start()).try_into().ok().unwrap();
+    eventually("they see each other", || fleet.iter().all(|envoy| envoy.stat("dripgate.store.proxies") == N as u64));
+    fleet
 }
 
 fn named<'a>(list: &'a mut Value, name: &str) -> &'a mut Value {

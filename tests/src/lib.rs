@@ -1,11 +1,13 @@
 //! The rig for tests and benchmarks: real Envoy, real Redis, an upstream and a client, all on loopback.
 
 pub mod browser;
+pub mod burst;
 pub mod client;
 pub mod envoy;
 pub mod jwt;
 pub mod process;
 pub mod redis;
+pub mod relay;
 pub mod simulation;
 pub mod upstream;
 

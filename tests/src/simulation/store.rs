@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use dripgate::algorithm::{Algorithm, Counter, Period, Rule, Step};
 use dripgate::redis::{decode_counter, encode_counter};
+use dripgate::store::slot;
+
+const SLOTS_PER_NODE: u64 = 5_462;
 
 /// One algorithm for each kind of counter, in their order.
 pub const KINDS: [Algorithm; 5] = [
@@ -48,7 +51,7 @@ fn split<'a>(command: &'a [&[u8]]) -> (&'a [&'a [u8]], &'a [&'a [u8]]) {
 }
 
 impl CounterCommand {
-    /// `None` for a roster's command.
+    /// `None` for a heartbeat.
     pub fn read(command: &[&[u8]]) -> Option<Self> {
         let (keys, [numbers]) = split(command) else {
             return None;
@@ -71,13 +74,21 @@ impl CounterCommand {
     }
 }
 
+fn write_answer(reply: &mut Vec<u8>, numbers: &[u64], before: &[u8]) {
+    reply.extend(format!("${}\r\n", 8 * numbers.len() + before.len()).bytes());
+    reply.extend(numbers.iter().flat_map(|number| (*number as f64).to_le_bytes()));
+    reply.extend([before, b"\r\n"].concat());
+}
+
 #[derive(Default)]
 pub struct Store {
     counters: BTreeMap<String, Vec<u8>>,
-    rosters: BTreeMap<Vec<u8>, BTreeMap<Vec<u8>, u64>>,
+    members: BTreeMap<Vec<u8>, BTreeMap<Vec<u8>, u64>>,
     pub has_script: bool,
-    /// As if each key had a slot of its own.
+    /// It then has three nodes, and takes no command with several keys.
     pub is_cluster: bool,
+    /// It then leaves out refunds and final costs, which no real Redis does: it shows that the checks can fail.
+    pub loses_settlements: bool,
     /// Each ban's key, start and end.
     pub bans: Vec<(String, u64, u64)>,
 }
@@ -89,39 +100,45 @@ impl Store {
         of_limit.map(|(_, stored)| decode_counter(stored).unwrap().spent(now_us)).sum()
     }
 
-    /// Appends the reply, and says whether the command did its work.
-    pub fn execute(&mut self, command: &[&[u8]], now_us: u64, reply: &mut Vec<u8>) -> bool {
+    /// Carries out the command, and appends its reply.
+    pub fn execute(&mut self, command: &[&[u8]], now_us: u64, reply: &mut Vec<u8>) {
         let (keys, arguments) = split(command);
-        let answer = |number: usize, before: &[u8]| {
-            let header = format!("${}\r\n", 16 + before.len());
-            [header.as_bytes(), &(now_us as f64).to_le_bytes(), &(number as f64).to_le_bytes(), before, b"\r\n"]
-                .concat()
-        };
         let error = match command[0] {
+            _ if keys[0].starts_with(b"seeds:") => Some("UNCHANGED Envoy has no route to seeds"),
             _ if self.is_cluster && keys.len() > 1 => Some("CROSSSLOT Keys in request don't hash to the same slot"),
             b"EVALSHA" if !self.has_script => Some("NOSCRIPT No matching script."),
             _ => None,
         };
         if let Some(error) = error {
             reply.extend(format!("-{error}\r\n").bytes());
-            return false;
+            return;
         }
         let Some(CounterCommand { deadline_us, holder, changes }) = CounterCommand::read(command) else {
-            let roster = self.rosters.entry(keys[0].into()).or_default();
-            let life_ms: u64 = str::from_utf8(arguments[1]).unwrap().parse().unwrap();
-            roster.insert(arguments[0].into(), now_us / 1_000 + life_ms);
-            roster.retain(|_, until_ms| *until_ms > now_us / 1_000);
-            reply.extend(answer(roster.len(), &[]));
-            return true;
+            let count = self.heartbeat(keys.get(1).unwrap_or(&keys[0]), arguments, now_us);
+            write_answer(reply, &[now_us, count, 0], &[]);
+            return;
         };
         self.has_script = true;
         if now_us > deadline_us {
-            reply.extend(answer(0, &[]));
-            return false;
+            write_answer(reply, &[now_us, 0], &[]);
+            return;
         }
         reply.extend(format!("*{}\r\n", changes.len()).bytes());
-        changes.into_iter().for_each(|change| reply.extend(answer(1, &self.apply(change, holder, now_us))));
-        true
+        for change in changes {
+            let node = if self.is_cluster { 2 + u64::from(slot(&change.key)) / SLOTS_PER_NODE } else { 1 };
+            write_answer(reply, &[now_us, node], &self.apply(change, holder, now_us));
+        }
+    }
+
+    /// Returns how many members there are.
+    fn heartbeat(&mut self, key: &[u8], arguments: &[&[u8]], now_us: u64) -> u64 {
+        let members = self.members.entry(key.into()).or_default();
+        let life_ms: u64 = str::from_utf8(arguments[1]).unwrap().parse().unwrap();
+        if life_ms > 0 {
+            members.insert(arguments[0].into(), now_us / 1_000 + life_ms);
+            members.retain(|_, until_ms| *until_ms > now_us / 1_000);
+        }
+        members.len() as u64
     }
 
     /// Returns what was stored before.
@@ -130,7 +147,9 @@ impl Store {
         let mut counter = decode_counter(&before).unwrap_or_else(|| Counter::new(&steps[0].0, now_us));
         let was_banned = counter.ban_left_us(now_us) > 0;
         for (rule, step) in steps {
-            counter.apply(step, &rule, holder, now_us);
+            if !(self.loses_settlements && matches!(step, Step::Refund { .. } | Step::Overdraw { .. })) {
+                counter.apply(step, &rule, holder, now_us);
+            }
         }
         if !was_banned && counter.ban_left_us(now_us) > 0 {
             self.bans.push((key.clone(), now_us, now_us + counter.ban_left_us(now_us)));

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use dripgate::algorithm::{MILLISECOND_US, SECOND_US, Step};
+use dripgate::algorithm::{MILLISECOND_US, SECOND_US};
 use dripgate::config::{Config, Policy};
-use dripgate::fleet::{CallError, CallId};
-use dripgate::host::MemoryHost;
+use dripgate::fleet::CallId;
+use dripgate::host::{MemoryHost, Metric};
 use dripgate::limiter::{Action, Decision, Limiter};
+use dripgate::redis::{CallError, Encoder, Expected};
 use dripgate::request::{Reader, Request};
+use dripgate::store::CALL_GRACE_US;
 
 use super::store::{self, Change, CounterCommand, Store};
 
@@ -17,7 +19,9 @@ pub const START_US: u64 = 1_798_765_200 * SECOND_US;
 pub const TIMEOUT_US: u64 = 100 * MILLISECOND_US;
 /// How late a tick may be.
 pub const TICK_US: u64 = 4 * MILLISECOND_US;
-const WORKERS: usize = 2;
+pub const WORKERS: usize = 2;
+/// How many turns of a worker's event loop a call takes, each way.
+const TURNS_EACH_WAY: u64 = 3;
 
 /// What goes wrong with calls, in thousandths of them.
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,12 +34,14 @@ pub struct Weather {
     pub distance_us: u64,
     /// Carried out twice, which no real network does: it shows that the checks can fail.
     pub doubled: u32,
+    /// Not a share either: the store leaves out every settlement, to show the same.
+    pub loses_settlements: bool,
 }
 
 /// One request and what became of it, on the store's clock.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Exchange {
-    /// Its path is `/` and this, which is also the name of the limit that it meets.
+    /// Its path is `/` and this, which is also the name of a limit that it meets.
     pub limit: &'static str,
     pub key: u32,
     pub status: u16,
@@ -44,6 +50,8 @@ pub struct Exchange {
     pub arrived_us: u64,
     pub answered_us: Option<u64>,
     pub admitted: bool,
+    /// The wait that its refusal named.
+    pub retry_us: Option<u64>,
     pub ended_us: Option<u64>,
     /// Its proxy crashed afterwards, perhaps with something that the store had yet to hear.
     pub crashed: bool,
@@ -64,6 +72,12 @@ pub enum Event {
     /// A config push, once the worker's streams and calls have ended.
     Push {
         worker: usize,
+    },
+    /// The worker is so busy that each turn of its event loop takes `turn_us`.
+    Lag {
+        worker: usize,
+        duration_us: u64,
+        turn_us: u64,
     },
     Weather(Weather),
     ScriptsFlushed,
@@ -89,9 +103,17 @@ pub enum WorkerEvent {
 
 struct Worker {
     limiter: Limiter,
-    /// In flight: the world's own number for each, and the limiter's.
-    calls: Vec<(u64, CallId)>,
+    /// The calls in flight, by the world's own number for each.
+    calls: BTreeMap<u64, Call>,
     tick_us: u64,
+    /// Until when it lags, and how long its turns are meanwhile.
+    lag: (u64, u64),
+}
+
+struct Call {
+    id: CallId,
+    expected: Expected,
+    body: Vec<u8>,
 }
 
 struct Proxy {
@@ -109,8 +131,11 @@ pub struct World {
     pub store: Store,
     pub exchanges: Vec<Exchange>,
     pub commands: u64,
-    /// By limit, the units in commands that were sent but did nothing.
-    pub unrun_units: BTreeMap<String, u64>,
+    /// By limit, the units in the calls that left and got no reply.
+    pub units_in_doubt: BTreeMap<String, u64>,
+    /// Each config push's worker and time.
+    pub pushes: Vec<(usize, u64)>,
+    encoder: Encoder,
     policy: Rc<Policy>,
     proxies: Vec<Proxy>,
     weather: Weather,
@@ -129,7 +154,9 @@ impl World {
             store: Store::default(),
             exchanges: Vec::new(),
             commands: 0,
-            unrun_units: BTreeMap::new(),
+            units_in_doubt: BTreeMap::new(),
+            pushes: Vec::new(),
+            encoder: Encoder::new(policy.namespace.as_ref().unwrap()),
             policy: Rc::new(*policy),
             proxies: Vec::new(),
             weather: Weather::default(),
@@ -149,8 +176,9 @@ impl World {
         host.wall_offset_us.set(booted_us.cast_signed() + self.rng.i64(-5_000_000..5_000_000));
         let workers = [(); WORKERS].map(|()| Worker {
             limiter: Limiter::new(self.policy.clone(), "", host.clone()),
-            calls: Vec::new(),
+            calls: BTreeMap::new(),
             tick_us: u64::MAX,
+            lag: (0, 0),
         });
         Proxy { host, booted_us, life: self.rng.u64(..), cut: (0, false), workers }
     }
@@ -183,7 +211,13 @@ impl World {
                 }
                 Event::Crash { proxy } => self.crash(proxy),
                 Event::Push { worker } => self.push(worker),
-                Event::Weather(weather) => self.weather = weather,
+                Event::Lag { worker, duration_us, turn_us } => {
+                    self.worker(worker).lag = (self.now_us + duration_us, turn_us)
+                }
+                Event::Weather(weather) => {
+                    self.weather = weather;
+                    self.store.loses_settlements = weather.loses_settlements;
+                }
                 Event::ScriptsFlushed => self.store.has_script = false,
                 Event::Worker { worker, life, event } if self.proxies[worker / WORKERS].life == life => {
                     self.handle(worker, event)
@@ -201,6 +235,17 @@ impl World {
         &mut proxy.workers[worker % WORKERS]
     }
 
+    /// How long a turn of the worker's event loop takes now, if that is worth counting.
+    fn turn_us(&self, worker: usize) -> u64 {
+        let (until_us, turn_us) = self.proxies[worker / WORKERS].workers[worker % WORKERS].lag;
+        if self.now_us < until_us { turn_us } else { 0 }
+    }
+
+    /// How many requests the proxies that are running have decided without the store.
+    pub fn fallbacks(&self) -> u64 {
+        self.proxies.iter().map(|proxy| proxy.host.metric(Metric::StoreFallback)).sum()
+    }
+
     fn crash(&mut self, proxy: usize) {
         for exchange in self.exchanges.iter_mut().filter(|exchange| exchange.worker / WORKERS == proxy) {
             exchange.crashed = true;
@@ -215,6 +260,7 @@ impl World {
         if is_busy || !self.worker(worker).calls.is_empty() {
             return self.at(self.now_us + 50 * MILLISECOND_US, Event::Push { worker });
         }
+        self.pushes.push((worker, self.now_us));
         let next = Limiter::new(self.policy.clone(), "", self.proxies[worker / WORKERS].host.clone());
         std::mem::replace(&mut self.worker(worker).limiter, next).close();
         self.drive(worker);
@@ -238,6 +284,9 @@ impl World {
         let exchange = &mut self.exchanges[id];
         assert!(exchange.answered_us.replace(self.now_us).is_none(), "answered twice");
         exchange.admitted = !matches!(decision.action, Action::Refuse(_));
+        if let Action::Refuse(refusal) = &decision.action {
+            exchange.retry_us = refusal.retry_us;
+        }
         let (worker, duration_us) = (exchange.worker, exchange.duration_us * u64::from(exchange.admitted));
         self.later(worker, duration_us, WorkerEvent::End(id));
     }
@@ -250,11 +299,14 @@ impl World {
             }
             // Whichever comes first, the reply or its timeout.
             WorkerEvent::Reply(token, reply) => {
-                let Some((_, call)) = self.worker(number).calls.extract_if(.., |(other, _)| *other == token).next()
-                else {
+                let Some(call) = self.worker(number).calls.remove(&token) else {
                     return;
                 };
-                self.worker(number).limiter.on_reply(call, reply.as_deref().map_err(|error| *error));
+                if reply == Err(CallError::TimedOut) {
+                    self.note_doubt(&call.body);
+                }
+                let results = call.expected.read(reply.as_deref().map_err(|error| *error));
+                self.worker(number).limiter.on_reply(call.id, results);
             }
             WorkerEvent::End(id) => {
                 self.exchanges[id].ended_us = Some(self.now_us);
@@ -272,22 +324,24 @@ impl World {
 
     /// Does for a worker what the plugin does.
     fn drive(&mut self, worker: usize) {
-        while let Some(call) = self.worker(worker).limiter.poll_call() {
-            let token = self.serial;
-            self.worker(worker).calls.push((token, call.id));
+        self.worker(worker);
+        while let Some((id, request)) = self.proxies[worker / WORKERS].workers[worker % WORKERS].limiter.poll_call() {
+            let (token, commands) = (self.serial, self.encoder.encode(request));
+            self.worker(worker)
+                .calls
+                .insert(token, Call { id, expected: commands.expected, body: commands.bytes.clone() });
             let Proxy { cut: (cut_until_us, silent), life, .. } = self.proxies[worker / WORKERS];
             if self.now_us < cut_until_us && !silent {
                 self.later(worker, 0, WorkerEvent::Reply(token, Err(CallError::NotSent)));
                 continue;
             }
-            self.later(worker, TIMEOUT_US, WorkerEvent::Reply(token, Err(CallError::TimedOut)));
+            self.later(worker, TIMEOUT_US + CALL_GRACE_US, WorkerEvent::Reply(token, Err(CallError::TimedOut)));
             if self.now_us < cut_until_us || self.happens(self.weather.lost_calls) {
-                store::commands(&call.body).iter().for_each(|command| self.note_unrun(command));
                 continue;
             }
             for _ in 0..=u8::from(self.happens(self.weather.doubled)) {
-                let arrival_us = self.now_us + self.latency_us();
-                self.at(arrival_us, Event::Arrival { worker, life, call: token, body: call.body.clone() });
+                let arrival_us = self.now_us + self.latency_us(worker);
+                self.at(arrival_us, Event::Arrival { worker, life, call: token, body: commands.bytes.clone() });
             }
         }
         while let Some((id, decision)) = self.worker(worker).limiter.poll_decision() {
@@ -296,7 +350,7 @@ impl World {
         let wake_us = self.worker(worker).limiter.wake_at_us() + self.proxies[worker / WORKERS].booted_us;
         if wake_us < self.worker(worker).tick_us {
             self.worker(worker).tick_us = wake_us;
-            let delay_us = wake_us.saturating_sub(self.now_us) + self.rng.u64(..TICK_US);
+            let delay_us = wake_us.saturating_sub(self.now_us) + self.rng.u64(..TICK_US) + self.turn_us(worker);
             self.later(worker, delay_us, WorkerEvent::Tick { for_us: wake_us });
         }
     }
@@ -305,23 +359,21 @@ impl World {
         let mut reply = Vec::new();
         for command in store::commands(body) {
             self.commands += 1;
-            if !self.store.execute(&command, self.now_us, &mut reply) {
-                self.note_unrun(&command);
-            }
+            self.store.execute(&command, self.now_us, &mut reply);
         }
         if !self.happens(self.weather.lost_replies) {
-            let arrival_us = self.now_us + self.latency_us();
+            let arrival_us = self.now_us + self.latency_us(worker);
             self.at(arrival_us, Event::Worker { worker, life, event: WorkerEvent::Reply(call, Ok(reply)) });
         }
     }
 
-    fn note_unrun(&mut self, command: &[&[u8]]) {
-        for Change { key, steps } in CounterCommand::read(command).into_iter().flat_map(|command| command.changes) {
-            for (_, step) in steps {
-                if let Step::Take { units } | Step::Record { units } | Step::Overdraw { units } = step {
-                    *self.unrun_units.entry(key.split(':').nth(2).unwrap().into()).or_default() += units;
-                }
-            }
+    fn note_doubt(&mut self, body: &[u8]) {
+        let commands = store::commands(body);
+        let changes =
+            commands.iter().filter_map(|command| CounterCommand::read(command)).flat_map(|command| command.changes);
+        for Change { key, steps } in changes {
+            let units: u64 = steps.iter().map(|(_, step)| step.to_numbers()[1]).sum();
+            *self.units_in_doubt.entry(key.split(':').nth(2).unwrap().into()).or_default() += units;
         }
     }
 
@@ -329,11 +381,12 @@ impl World {
         self.rng.u32(..1_000) < thousandths
     }
 
-    fn latency_us(&mut self) -> u64 {
-        if self.happens(self.weather.slow) {
+    fn latency_us(&mut self, worker: usize) -> u64 {
+        let network_us = if self.happens(self.weather.slow) {
             self.rng.u64(..3 * TIMEOUT_US)
         } else {
             self.weather.distance_us + self.rng.u64(200..800)
-        }
+        };
+        network_us + TURNS_EACH_WAY * self.turn_us(worker)
     }
 }

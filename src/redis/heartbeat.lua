@@ -1,0 +1,21 @@
+-- Keeps a proxy among the fleet's members, and counts them.
+-- KEYS: the list of members alone, or second of three. The first then only leads Envoy to a server, and the third is
+-- in another slot, so that a Cluster refuses the command.
+-- ARGV: the proxy's id, and its life in milliseconds. With a life of 0 the script only shows that it may write.
+-- Returns three doubles: Redis's time in microseconds, the count, and 1 if Redis has no room for new keys.
+local members, life_ms = KEYS[2] or KEYS[1], tonumber(ARGV[2]) ---@type string, number?
+if string.sub(members, 1, 9) ~= 'dripgate:' then return redis.error_reply('UNCHANGED Envoy has no route to seeds') end
+local time = redis.call('TIME')
+local now = time[1] * 1e6 + time[2] ---@type number
+local now_ms = math.floor(now / 1000) ---@type number
+local is_full = false
+if life_ms == 0 then
+  redis.call('ZREMRANGEBYSCORE', members, '-inf', 0)
+else
+  -- A full Redis refuses only a script's first write, so this one shows whether it is full and the second succeeds.
+  is_full = type(redis.pcall('ZADD', members, now_ms + life_ms, ARGV[1])) == 'table'
+  redis.call('ZREMRANGEBYSCORE', members, '-inf', now_ms)
+  if is_full then redis.call('ZADD', members, now_ms + life_ms, ARGV[1]) end
+  redis.call('EXPIRE', members, 120)
+end
+return struct.pack('<ddd', now, redis.call('ZCARD', members), is_full and 1 or 0)
