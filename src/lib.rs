@@ -19,5 +19,6 @@ mod plugin;
 pub mod redis;
 pub mod reply;
 pub mod request;
+mod sharing;
 pub mod store;
 pub mod table;

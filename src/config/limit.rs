@@ -1,11 +1,16 @@
 //! Checks one limit, and compiles it.
 
+use std::hash::Hasher;
+
 use siphasher::sip::SipHasher13;
 
 use super::compile::plain_text;
 use super::document::{self, Document, List};
 use super::scalar::{Choice, Mode, QuotaStyle, Scalar, Scope};
-use super::{ConfigError, Field, FinalCost, Limit, OnStoreFailure, QuotaHeaders, Response, matches, terms};
+use super::{
+    Amount, ConfigError, Field, FinalCost, Limit, OnStoreFailure, Override, QuotaHeaders, Response, Terms, matches,
+    terms,
+};
 use crate::algorithm::Algorithm;
 use crate::request::{Attribute, AttributeId, Attributes, Index, MissingKey};
 
@@ -87,9 +92,12 @@ pub fn compile(
     let count_status =
         limit.count_status.as_ref().map(|statuses| statuses.entries(&status_field, MAX_STATUSES)).transpose()?;
 
+    let ban_us = limit.ban.as_ref().map_or(0, |Scalar(ban)| ban.us);
+
     Ok(Limit {
         name,
         identity: SipHasher13::new().hash(identity.as_bytes()),
+        numbers: numbers(&terms, &overrides, ban_us, attributes),
         algorithm,
         missing_key: missing_key(limit, field, attributes)?,
         key,
@@ -105,12 +113,29 @@ pub fn compile(
             .map(|Scalar(source)| final_cost(source, &field.key("final_cost")))
             .transpose()?,
         count_status: count_status.into_iter().flatten().map(|(_, Scalar(statuses))| statuses.0.clone()).collect(),
-        ban_us: limit.ban.as_ref().map_or(0, |Scalar(ban)| ban.us),
+        ban_us,
         on_store_failure: on_store_failure(limit, field, inherited)?,
         shadow: chosen(&limit.mode).unwrap_or(inherited.mode) == Mode::Shadow,
         response: response(limit.response.as_ref(), inherited.response.clone(), field)?,
         quota_headers: quota_headers(limit.quota_headers.as_ref(), inherited.quota_headers, field)?,
     })
+}
+
+/// Two configs give a limit the same hash if its numbers are the same, however they are written.
+fn numbers(terms: &Terms, overrides: &[Override], ban_us: u64, attributes: &Attributes) -> u64 {
+    let mut hasher = SipHasher13::new();
+    hasher.write(&ban_us.to_le_bytes());
+    for Terms { count, period, burst, queue, cost } in overrides.iter().map(|entry| &entry.terms).chain([terms]) {
+        for Amount { from, default } in [*count, burst.unwrap_or(*count), *cost] {
+            hasher.write(&default.to_le_bytes());
+            if let Some(from) = from {
+                hasher.write(attributes.list[from].to_string().as_bytes());
+            }
+        }
+        hasher.write(&period.us().to_le_bytes());
+        hasher.write(&queue.to_le_bytes());
+    }
+    hasher.finish()
 }
 
 /// A name that is safe in a metric, a header, a log line and a Redis key.

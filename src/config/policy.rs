@@ -36,6 +36,8 @@ pub struct Limit {
     pub name: String,
     /// A hash of all that must stay the same for counts to carry over.
     pub identity: u64,
+    /// A hash of its numbers and those of its overrides.
+    pub numbers: u64,
     pub algorithm: Algorithm,
     pub key: Vec<AttributeId>,
     pub missing_key: MissingKey,

@@ -15,7 +15,7 @@ pub fn copy(claim: &Claim, mut counter: Counter, store_us: u64, table: &Table, n
         counter.shift(now.monotonic_us.cast_signed() - store_us.cast_signed());
     }
     let mut page = table.open(claim.counter, &claim.rule);
-    page.put(claim.counter, &counter, now);
+    table.put(&mut page, claim.counter, &counter, now);
     // If another worker wrote first, its copy is as good.
     let _ = table.commit(&page);
 }

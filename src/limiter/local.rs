@@ -74,7 +74,7 @@ impl Local {
             for (page, opened) in self.pages.iter_mut().enumerate().filter(|(_, page)| page.holds(*id)) {
                 let mut counter = opened.counter(*id, rule, now);
                 let verdict = counter.take(*cost, rule, self.holder, now.for_rule(rule));
-                self.checks.push(Check { charge, page, verdict, changes_page: opened.put(*id, &counter, now) });
+                self.checks.push(Check { charge, page, verdict, changes_page: table.put(opened, *id, &counter, now) });
             }
         }
         now

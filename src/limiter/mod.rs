@@ -18,6 +18,7 @@ use crate::config::Policy;
 use crate::fleet::{CallId, Fleet};
 use crate::host::Host;
 use crate::request::{Properties, Reader};
+use crate::sharing::Sharing;
 use crate::store::{self, Answer, Failure};
 use crate::table::{Now, Table};
 pub use decision::{Action, Decision, Note, Quota, Quotas, Reason, Refusal, Ruling};
@@ -37,6 +38,7 @@ pub type ResponseHeaders<'a> = &'a dyn Fn(&str) -> Option<Vec<u8>>;
 pub struct Limiter {
     policy: Rc<Policy>,
     table: Table,
+    sharing: Option<Sharing>,
     local: Local,
     fleet: Option<Fleet>,
     streams: HashMap<StreamId, Stream>,
@@ -58,6 +60,7 @@ impl Limiter {
         let now = table.now();
         Self {
             fleet: Fleet::new(&policy, holder, now),
+            sharing: Sharing::new(&policy, now),
             local: Local::new(holder),
             policy,
             table,
@@ -82,6 +85,9 @@ impl Limiter {
         reader: &Reader,
         watch: &mut dyn FnMut(usize, &Applies),
     ) -> Decision {
+        if let Some(sharing) = &mut self.sharing {
+            sharing.on_request(reader.request.properties, &self.policy, &mut self.table);
+        }
         let mut stream = self.open(reader, watch);
         let decision = self.advance(id, &mut stream);
         if !stream.charges.is_empty() && !matches!(decision.action, Action::Refuse(_)) {
@@ -135,6 +141,9 @@ impl Limiter {
         if self.now.monotonic_us >= self.upkeep_at_us {
             self.upkeep_at_us = self.now.monotonic_us + UPKEEP_US;
             self.table.sweep();
+            if let Some(sharing) = &mut self.sharing {
+                sharing.on_upkeep(&self.policy, &mut self.table, self.now);
+            }
             self.local.renew_slots(&self.table, self.now);
             self.fleet.iter_mut().for_each(|fleet| fleet.adopt(&self.table, self.now));
         }
@@ -179,6 +188,9 @@ impl Limiter {
     /// The config has been replaced, and its last stream has ended.
     pub fn close(&mut self) {
         self.refund_until(u64::MAX);
+        if let Some(sharing) = self.sharing.take() {
+            sharing.close(&self.table, self.table.now());
+        }
         if let Some(fleet) = self.fleet.take() {
             fleet.close(&self.table, self.table.now());
         }

@@ -4,32 +4,28 @@
 //! each counter in one page, and a page changes by compare-and-set.
 
 mod group;
+mod name;
 mod page;
 mod proxy;
+mod region;
 mod rows;
+mod sweep;
 mod varint;
 
 use std::rc::Rc;
 
-use siphasher::sip::SipHasher13;
 use siphasher::sip128;
 
 use crate::algorithm::{Counter, Rule, Step};
-use crate::config::Policy;
-use crate::hex::hex;
+use crate::config::{Limit, Policy};
 use crate::host::{Host, Metric};
 use group::Seat;
-use page::{Bounds, Page};
+use name::Name;
+pub use name::Record;
+use page::{Owner, Page};
 pub use proxy::Proxy;
-
-/// Counters per page at `max_keys`. A page holds three times as many before it forgets one, which
-/// chance alone brings about for fewer than one page in 10¹¹, even if all come in full groups.
-const MEAN_COUNTERS: u64 = 60;
-/// Sets vary in size, so their pages are fewer, and bounded in bytes too.
-const MEAN_SETS: u64 = 64;
-const SET_PAGE_BYTES: usize = 32 * 1024;
-/// Each worker's sweep passes over the whole table in this many calls.
-const SWEEPS_PER_ROUND: u64 = 256;
+use region::Region;
+pub use rows::update as update_rows;
 
 /// One moment, on both clocks.
 #[derive(Clone, Copy, Debug)]
@@ -55,70 +51,7 @@ impl Now {
 pub struct CounterId {
     place: u64,
     fingerprint: u64,
-}
-
-/// The pages for one class of counter.
-struct Region {
-    letter: u8,
-    pages: u64,
-    bounds: Bounds,
-}
-
-impl Region {
-    fn new(letter: u8, max_keys: u64, mean: u64, bytes: usize) -> Self {
-        let pages = (max_keys / mean).max(1);
-        Self { letter, pages, bounds: Bounds { counters: (3 * max_keys / pages) as usize, bytes } }
-    }
-
-    fn both(max_keys: u64) -> [Self; 2] {
-        [Self::new(b'c', max_keys, MEAN_COUNTERS, usize::MAX), Self::new(b's', max_keys, MEAN_SETS, SET_PAGE_BYTES)]
-    }
-}
-
-/// What a namespace keeps in shared data beside its pages.
-#[derive(Clone, Copy)]
-pub enum Record {
-    Groups,
-    HandoverInbox,
-    HandoverShelf,
-    HandoverGeneration,
-}
-
-/// A name in shared data: `dg`, the namespace's hash, a letter and a number. At 21 bytes it is
-/// short enough for Envoy to copy without allocating.
-#[derive(Clone, Copy)]
-struct Name([u8; 21]);
-
-impl Name {
-    fn new(namespace: &str) -> Self {
-        let mut name = Self(*b"dg000000000000p000000");
-        hex(&mut name.0[2..14], SipHasher13::new().hash(namespace.as_bytes()).into());
-        name
-    }
-
-    fn record(self, record: Record) -> Self {
-        match record {
-            Record::Groups => self.with(b'g', 0),
-            Record::HandoverInbox => self.with(b'h', 0),
-            Record::HandoverShelf => self.with(b'h', 1),
-            Record::HandoverGeneration => self.with(b'h', 2),
-        }
-    }
-
-    fn page(self, region: &Region, number: u64) -> Self {
-        self.with(region.letter, number)
-    }
-
-    fn with(mut self, letter: u8, number: u64) -> Self {
-        self.0[14] = letter;
-        hex(&mut self.0[15..], number.into());
-        self
-    }
-
-    fn as_str(&self) -> &str {
-        // SAFETY: a name is only ever given ASCII. Checking took as long as finding the counter.
-        unsafe { str::from_utf8_unchecked(&self.0) }
-    }
+    owner: Owner,
 }
 
 /// A copy of a counter's page, whose changes count once it is committed.
@@ -127,7 +60,7 @@ pub struct Opened {
     name: Name,
     cas: u32,
     page: Page,
-    bounds: Bounds,
+    is_of_sets: bool,
     /// How many counters its changes have forgotten; `None` while it is as it was read.
     forgotten: Option<u64>,
 }
@@ -141,12 +74,6 @@ impl Opened {
     pub fn counter(&self, id: CounterId, rule: &Rule, now: Now) -> Counter {
         self.page.counter(id.fingerprint).unwrap_or_else(|| Counter::new(rule, now.for_rule(rule)))
     }
-
-    /// Says whether that changed the page.
-    pub fn put(&mut self, id: CounterId, counter: &Counter, now: Now) -> bool {
-        let forgotten = self.page.put(id.fingerprint, counter, self.bounds, now);
-        forgotten.inspect(|forgotten| *self.forgotten.get_or_insert(0) += forgotten).is_some()
-    }
 }
 
 pub struct Table {
@@ -157,25 +84,34 @@ pub struct Table {
     /// By each limit's place in the policy.
     seats: Vec<Seat>,
     proxy: Proxy,
-    sweep_cursor: u64,
+    sweep_step: u64,
 }
 
 impl Table {
     /// `default_namespace` stands in where the policy names none.
     pub fn new(host: Rc<dyn Host>, policy: &Policy, default_namespace: &str) -> Self {
-        let (name, max_keys) = (Name::new(policy.namespace.as_deref().unwrap_or(default_namespace)), policy.max_keys);
-        let seats =
-            rows::update(&*host, name.record(Record::Groups).as_str(), |groups| group::seats(groups, &policy.limits));
-        let (proxy, ()) = Proxy::update(&*host, name.as_str(), |proxy| proxy.max_keys = proxy.max_keys.max(max_keys));
-        Self {
-            sweep_cursor: host.random() >> 1,
+        let namespace = policy.namespace.as_deref().unwrap_or(default_namespace);
+        let (name, max_keys) = (Name::new(Name::hash(namespace)), policy.max_keys);
+        let record = name.record(Record::Proxy);
+        let (proxy, ()) = Proxy::update(&*host, record.as_str(), |proxy| proxy.max_keys = proxy.max_keys.max(max_keys));
+        let mut table = Self {
+            sweep_step: host.random() >> 1,
             host,
-            namespace: policy.namespace.as_deref().unwrap_or(default_namespace).into(),
+            namespace: namespace.into(),
             name,
             regions: Region::both(max_keys),
-            seats,
+            seats: Vec::new(),
             proxy,
-        }
+        };
+        let identities: Vec<u64> = policy.limits.iter().map(|limit| limit.identity).collect();
+        table.use_aliases(&policy.limits, &identities);
+        table.renew_namespace(table.now());
+        table
+    }
+
+    /// From now on each limit finds its counters under the alias at its place, which at first is its identity.
+    pub fn use_aliases(&mut self, limits: &[Limit], aliases: &[u64]) {
+        self.seats = self.update_rows(Record::Groups, |groups| group::seats(groups, limits, aliases));
     }
 
     pub fn now(&self) -> Now {
@@ -190,7 +126,7 @@ impl Table {
 
     pub fn update_proxy<T>(&mut self, change: impl FnMut(&mut Proxy) -> T) -> T {
         let result;
-        (self.proxy, result) = Proxy::update(&*self.host, self.name.as_str(), change);
+        (self.proxy, result) = Proxy::update(&*self.host, self.name.record(Record::Proxy).as_str(), change);
         result
     }
 
@@ -214,16 +150,28 @@ impl Table {
         bytes[8..].copy_from_slice(&key_digest.to_le_bytes());
         let [low, high] = self.proxy.secret;
         let (place, hash) = sip128::SipHasher13::new_with_keys(low, high).hash(&bytes).as_u64();
-        CounterId { place, fingerprint: page::fingerprint(hash, seat.number) }
+        CounterId { place, fingerprint: page::fingerprint(hash, seat.number), owner: seat.owner }
     }
 
     /// Read the clock after this, never before: only then is it no earlier than the page's writer's.
     pub fn open(&self, id: CounterId, rule: &Rule) -> Opened {
-        let region = &self.regions[usize::from(rule.algorithm.is_set())];
-        let name = self.name.page(region, id.place % region.pages);
+        let is_of_sets = rule.algorithm.is_set();
+        let region = &self.regions[usize::from(is_of_sets)];
+        let name = region.page_name(self.name, id.place % region.pages);
         let shared = self.host.get(name.as_str());
         let page = Page::open(shared.value, id.fingerprint);
-        Opened { id, name, cas: shared.cas, page, bounds: region.bounds, forgotten: None }
+        Opened { id, name, cas: shared.cas, page, is_of_sets, forgotten: None }
+    }
+
+    /// Puts the counter in the copy of its page, and says whether that changed the page.
+    pub fn put(&self, opened: &mut Opened, id: CounterId, counter: &Counter, now: Now) -> bool {
+        let region = &self.regions[usize::from(opened.is_of_sets)];
+        let add_census = |holdings: &mut _| region.add_holdings(holdings, &*self.host, self.name, now);
+        let Some(forgotten) = opened.page.put(id, counter, region.bounds, &add_census, now) else {
+            return false;
+        };
+        *opened.forgotten.get_or_insert(0) += forgotten;
+        true
     }
 
     /// Stores the page, unless another worker has changed it since it was opened.
@@ -247,7 +195,7 @@ impl Table {
             let now = self.now();
             let mut counter = opened.counter(id, rule, now);
             let result = change(&mut counter, now.for_rule(rule));
-            opened.put(id, &counter, now);
+            self.put(&mut opened, id, &counter, now);
             if self.commit(&opened) {
                 return result;
             }
@@ -265,24 +213,6 @@ impl Table {
             }
             counter.ban_left_us(now_us)
         })
-    }
-
-    /// Frees the expired counters in the next few pages, those of an earlier, larger `max_keys` too.
-    pub fn sweep(&mut self) {
-        self.update_proxy(|_| ());
-        self.sweep_cursor += 1;
-        let now = self.now();
-        for region in Region::both(self.proxy.max_keys) {
-            for number in (self.sweep_cursor % SWEEPS_PER_ROUND..region.pages).step_by(SWEEPS_PER_ROUND as usize) {
-                let name = self.name.page(&region, number);
-                let shared = self.host.get(name.as_str());
-                let mut page = Page::open(shared.value, 0);
-                if page.prune(now) {
-                    // If another worker wrote first, the next round will come by again.
-                    self.host.set(name.as_str(), page.bytes(), shared.cas);
-                }
-            }
-        }
     }
 }
 

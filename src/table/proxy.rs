@@ -13,9 +13,9 @@ pub struct Proxy {
     pub(super) wall_offset_us: i64,
     /// The largest so far, which says how many pages may exist.
     pub(super) max_keys: u64,
-    /// Names this proxy in the store's roster.
+    /// Names this proxy among the fleet's members.
     pub id: u64,
-    /// How many proxies the roster last showed.
+    /// How many proxies the store last showed.
     pub proxies: u64,
     /// Whether the log last said that the store failed.
     pub store_failed: bool,
@@ -57,7 +57,7 @@ impl Proxy {
             .map(u64::to_le_bytes)
     }
 
-    fn decode(bytes: &[u8]) -> Option<Self> {
+    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
         let words: [[u8; 8]; 8] = bytes.as_chunks().0.try_into().ok()?;
         let [version, low, high, wall_offset_us, max_keys, id, proxies, flags] = words.map(u64::from_le_bytes);
         let is_sound = max_keys <= crate::config::MAX_KEYS && wall_offset_us.cast_signed().unsigned_abs() < 1 << 52;

@@ -3,6 +3,7 @@ use std::cell::RefCell;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::sweep::STEPS_PER_ROUND;
 use super::*;
 use crate::algorithm::{Algorithm, DAY_US, Period, SECOND_US};
 use crate::config::{Config, MAX_KEYS};
@@ -14,7 +15,11 @@ fn daily(algorithm: Algorithm, count: u64) -> Rule {
 
 /// For three limits with one key, which make a group.
 fn table_on(host: Rc<dyn Host>, namespace: &str, max_keys: u64) -> Table {
-    let limits = ["a", "b", "c"].map(|name| serde_json::json!({"name": name, "rate": "1/s"}));
+    let limits = ["a", "b", "c"].map(|name| serde_json::json!({"name": name, "rate": "1/s", "key": "header.k"}));
+    table_for(host, namespace, max_keys, &limits)
+}
+
+fn table_for(host: Rc<dyn Host>, namespace: &str, max_keys: u64, limits: &[serde_json::Value]) -> Table {
     let config = Config::from_value(serde_json::json!({"max_keys": max_keys, "limits": limits}));
     let Ok(Config::Filter(policy)) = config else { panic!("{config:?}") };
     Table::new(host, &policy, namespace)
@@ -85,7 +90,7 @@ fn a_flood_of_keys_fills_three_times_max_keys_and_frees_nobody_who_is_exhausted(
     assert!((1..=20_000).all(|key| passes(&table, &rule, key)));
     assert!(!passes(&table, &rule, 0) && !passes(&table, &banning, u128::MAX));
     assert!((20_002 - 3_000..20_002 - 2_900).contains(&host.metric(Metric::Forgotten)));
-    assert!(host.size().1 < 3_000 * 25, "{:?}", host.size());
+    assert!(host.size().1 < 3_000 * 29, "{:?}", host.size());
     assert_eq!([(); 2].map(|()| passes(&table, &rule, 20_000)), [true, false], "the newcomer is always stored");
 }
 
@@ -109,12 +114,67 @@ fn sweeps_free_expired_counters_even_those_of_a_larger_max_keys() {
     let ((host, large), rule) = (table(20_000), daily(Algorithm::TokenBucket, 1));
     (0..20_000).for_each(|key| assert!(passes(&large, &rule, key)));
     let (mut small, (names, bytes)) = (table_on(host.clone(), "test", 100), host.size());
-    (0..SWEEPS_PER_ROUND).for_each(|_| small.sweep());
+    (0..STEPS_PER_ROUND).for_each(|_| small.sweep());
     assert_eq!(host.size(), (names, bytes));
     host.monotonic_us.set(DAY_US);
-    (0..SWEEPS_PER_ROUND).for_each(|_| small.sweep());
+    (0..STEPS_PER_ROUND).for_each(|_| small.sweep());
     (0..100).for_each(|key| assert!(passes(&small, &rule, key)));
     assert!(host.size().0 == names && host.size().1 < bytes / 100);
+}
+
+#[test]
+fn the_expired_counters_of_a_namespace_that_nobody_uses_are_swept_and_its_live_ones_kept() {
+    let ((host, unused), rule) = (table(20_000), daily(Algorithm::TokenBucket, 1));
+    let hourly = Rule { period: Period::Every { us: DAY_US / 24 }, ..rule };
+    assert!((1..20_000).all(|key| passes(&unused, &hourly, key)) && passes(&unused, &rule, 0));
+    let mut other = table_on(host.clone(), "other", 10);
+    let mut sweep_from = |start_us: u64| {
+        for second in 0..2 * STEPS_PER_ROUND {
+            host.monotonic_us.set(start_us + second * SECOND_US);
+            other.sweep();
+        }
+        host.size().1
+    };
+    assert!(sweep_from(0) > 400_000);
+    let with_one_counter = sweep_from(DAY_US / 2);
+    assert!(with_one_counter < 1_000 && !passes(&unused, &rule, 0));
+    assert!(sweep_from(DAY_US) < with_one_counter - 40, "its last counter and its row have gone");
+}
+
+#[test]
+fn a_limit_within_its_even_share_loses_nothing_to_the_floods_and_bans_of_others() {
+    for (limits, algorithm) in [(2, Algorithm::TokenBucket), (30, Algorithm::FixedWindow), (3, Algorithm::SlidingLog)] {
+        let (host, _) = table(1);
+        let limit = |name| serde_json::json!({"name": name, "rate": "1/s", "key": "header.k"});
+        let table = table_for(host.clone(), "fair", 6_000, &(0..limits).map(limit).collect::<Vec<_>>());
+        // Its counters are the least spent, and the others' are exhausted or banned.
+        let (quiet, flooded) = (daily(algorithm, 1_000), Rule { ban_us: DAY_US, ..daily(algorithm, 1) });
+        let quiet_keys = 0..6_000 / limits as u128;
+        assert!(quiet_keys.clone().all(|key| passes(&table, &quiet, key)));
+        for key in 0..50_000 {
+            let limit = (0..limits).filter(|limit| *limit != 1).nth(key % (limits - 1)).unwrap();
+            let ban = Step::Ban { us: DAY_US * (key as u64 % 2) };
+            table.apply(table.id(limit, key as u128), &flooded, 1, [Step::Take { units: 1 }, ban]);
+        }
+        let spent = |key| table.update(table.id(1, key), &quiet, |counter, now_us| counter.spent(now_us));
+        assert!(host.metric(Metric::Forgotten) > 30_000);
+        assert_eq!(quiet_keys.filter(|key| spent(*key) != 1).count(), 0, "{limits}");
+    }
+}
+
+#[test]
+fn a_counter_without_a_key_is_never_forgotten_and_takes_no_room_from_one_with_a_key() {
+    let (host, _) = table(1);
+    let mut limits: Vec<_> = (0..9).map(|name| serde_json::json!({"name": name, "rate": "1/s"})).collect();
+    limits[1]["key"] = "header.k".into();
+    let (table, rule) = (table_for(host, "keyless", 1, &limits), daily(Algorithm::TokenBucket, 1));
+    let keyless_passes = || {
+        let take = |limit| table.update(table.id(limit, 0), &rule, |counter, now_us| counter.take(1, &rule, 1, now_us));
+        (2..9).filter(|limit| take(*limit).is_admitted()).count()
+    };
+    assert_eq!(keyless_passes(), 7);
+    assert!((0..100).all(|key| passes(&table, &rule, key)));
+    assert_eq!((keyless_passes(), (97..100).filter(|key| passes(&table, &rule, *key)).count()), (0, 0));
 }
 
 #[test]
@@ -158,7 +218,8 @@ fn what_a_release_stored_still_opens() {
         assert!(host.set(name, &bytes, host.get(name).cas));
     }
     host.monotonic_us.set(SECOND_US);
-    let table = table_on(host, "test", 1);
+    let table =
+        table_for(host, "test", 1, &["a", "b", "c"].map(|name| serde_json::json!({"name": name, "rate": "1/s"})));
     for (key, algorithm) in
         [Algorithm::TokenBucket, Algorithm::FixedWindow, Algorithm::SlidingLog].into_iter().enumerate()
     {
@@ -170,10 +231,12 @@ fn what_a_release_stored_still_opens() {
 fn lengths_and_offsets_that_cannot_be_count_as_nothing() {
     let ((host, table), rule) = (table(1), daily(Algorithm::FixedWindow, 1));
     let host: Rc<dyn Host> = host;
-    host.update(table.name.page(&table.regions[0], 0).as_str(), |page| {
+    host.update(table.regions[0].page_name(table.name, 0).as_str(), |page| {
         *page = [&[1; 11][..], &[0xff; 9], &[1]].concat()
     });
-    host.update(table.name.as_str(), |proxy| proxy[24..32].copy_from_slice(&i64::MAX.to_le_bytes()));
+    host.update(table.name.record(Record::Proxy).as_str(), |proxy| {
+        proxy[24..32].copy_from_slice(&i64::MAX.to_le_bytes())
+    });
     let table = table_on(host, "test", 1);
     assert_eq!([(); 2].map(|()| passes(&table, &rule, 0)), [true, false]);
 }
@@ -203,7 +266,7 @@ proptest! {
         let table = table_on(Rc::new(Interrupted { host: host.clone(), interruption }), "test", max_keys);
         ours.into_iter().for_each(|key| request(&table, key));
 
-        prop_assert!(host.size().1 <= 3 * max_keys as usize * 32 + 102);
+        prop_assert!(host.size().1 <= 3 * max_keys as usize * 36 + 150);
         for (sent, admitted) in *tally.borrow() {
             prop_assert!(admitted == count.min(sent) || (admitted > count && host.metric(Metric::Forgotten) > 0));
         }
@@ -213,7 +276,7 @@ proptest! {
     #[test]
     fn another_plugins_bytes_do_not_stop_the_table(junk in prop::collection::vec(any::<u8>(), 0..200)) {
         let ((host, table), rule) = (table(1), daily(Algorithm::TokenBucket, 1));
-        let name = table.name.page(&table.regions[0], 0);
+        let name = table.regions[0].page_name(table.name, 0);
         prop_assert!(host.set(name.as_str(), &[&[1], &junk[..]].concat(), 1));
         prop_assert_eq!([(); 2].map(|()| passes(&table, &rule, 0)), [true, false]);
     }

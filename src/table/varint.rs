@@ -17,7 +17,7 @@ pub fn write(bytes: &mut Vec<u8>, mut number: u64) {
     bytes.push(number as u8);
 }
 
-/// Past the end every number is zero, so a writer may leave trailing zeros off.
+/// Past the end every number is zero, because format 1 left trailing zeros off.
 #[inline(always)]
 pub fn read(bytes: &mut &[u8]) -> Option<u64> {
     match bytes.split_first() {

@@ -18,9 +18,8 @@ fn left(proxy: &mut Proxy) -> Vec<u64> {
 fn limits_with_one_key_share_a_page_in_threes() {
     let pages = |limits: &[&str]| {
         let mut proxy = Proxy::new(&config(limits));
-        let (before, _) = proxy.host.size();
         assert_eq!(proxy.passes(9, "GET /x | k: 1"), 5);
-        proxy.host.size().0 - before
+        proxy.host.names().iter().filter(|name| name.starts_with("dg") && name[14..].starts_with(['c', 's'])).count()
     };
     assert_eq!(pages(&["a", "b, algorithm: fixed_window", "c"]), 1);
     assert_eq!(pages(&["a", "b", "c", "d"]), 2);

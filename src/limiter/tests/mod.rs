@@ -5,6 +5,7 @@ mod groups;
 mod headers;
 mod late_counts;
 mod layers;
+mod sharing;
 mod spelling;
 
 use std::rc::Rc;

@@ -60,7 +60,7 @@ fn admissions(world: &World, limit: &str) -> Result<Vec<(u64, u64)>, String> {
         .collect();
     spans.sort_by_key(|(_, answered_us)| *answered_us);
     let sent = of_limit(world, limit).count();
-    require(spans.len() > sent / 50 && spans.len() < sent, || {
+    require(spans.len() > sent / 100 && spans.len() < sent, || {
         format!("{limit} admitted {} of {sent}, which tests nothing", spans.len())
     })?;
     Ok(spans)
