@@ -8,6 +8,8 @@ EXAMPLE ?= envoy
 SOAK_SECONDS ?= 900
 FUZZ_SECONDS ?= 60
 
+FIRST_RELEASE := 784aca6
+FIRST_MODULE := .tools/first-release/dripgate.wasm
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 WASM := --locked --crate-type cdylib --target wasm32-wasip1 --profile wasm
 # Some tests hold thousands of connections.
@@ -18,7 +20,7 @@ export ENVOY LIMITADOR SOAK_SECONDS
 # The CLI carries the very bytes that are tested and shipped.
 export DRIPGATE_MODULE := $(CURDIR)/dist/dripgate.wasm
 
-.PHONY: run run-fleet module build dist envoy test test-valkey lint bench soak fuzz
+.PHONY: run run-fleet module first-release build dist envoy test test-valkey lint bench soak fuzz
 
 run: module envoy
 	@tools/run '$(ENVOY)' envoy/$(EXAMPLE).yaml 1
@@ -33,6 +35,15 @@ module:
 	cargo rustc --package dripgate --lib $(WASM)
 	cargo run --locked --quiet --package dripgate-trim -- $(TARGET)/wasm32-wasip1/wasm/dripgate.wasm dist/dripgate.wasm
 
+# The module of the first release, with which the tests and the benchmarks compare this one.
+first-release: $(FIRST_MODULE)
+
+$(FIRST_MODULE):
+	rm -rf $(TARGET)/first-release && mkdir -p $(TARGET)/first-release $(@D)
+	git archive --output $(TARGET)/first-release/source.tar $(FIRST_RELEASE)
+	cd $(TARGET)/first-release && tar -xf source.tar && env -u CARGO_TARGET_DIR $(MAKE) module
+	cp $(TARGET)/first-release/dist/dripgate.wasm $@
+
 build: module
 	cargo build --locked --release --package dripgate-cli
 	install $(TARGET)/release/dripgate dist/dripgate
@@ -43,7 +54,7 @@ dist: build
 envoy:
 	@$(if $(filter file,$(origin ENVOY)),tools/need envoy-$(ENVOY_VERSION))
 
-test: dist envoy
+test: dist envoy first-release
 	@tools/need envoy-$(OLD_ENVOY_VERSION) redis-server curl openssl chromium prometheus docker-registry skopeo
 	$(MANY_FILES) cargo test --locked --package dripgate --package dripgate-tests
 	$(MANY_FILES) ENVOY='$(call envoy_at,$(OLD_ENVOY_VERSION))' \

@@ -2,10 +2,11 @@
 admin:
   address: {socket_address: {address: 127.0.0.1, port_value: 9901}}
 
-# Makes a limit's name a label: dripgate_limit_refused{limit="per-key"}.
+# Makes labels of a limit's name and of a namespace: dripgate_limit_refused{limit="per-key"}.
 stats_config:
   stats_tags:
-    - {tag_name: limit, regex: '^wasmcustom\.dripgate\.limit\.(([^.]+)\.)'}
+    - {tag_name: limit, regex: '^wasmcustom\.dripgate\.(?:by_namespace\.)?limit\.(([^.]+)\.)'}
+    - {tag_name: dripgate_namespace, regex: '^wasmcustom\.dripgate\.by_namespace\..*(\.([^.]+))$'}
 
 bootstrap_extensions:
   - name: envoy.bootstrap.internal_listener

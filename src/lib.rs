@@ -16,6 +16,7 @@ pub mod host;
 pub mod limiter;
 #[cfg(target_arch = "wasm32")]
 mod plugin;
+pub mod policy_cache;
 pub mod redis;
 pub mod reply;
 pub mod request;

@@ -2,11 +2,11 @@ groups:
   - name: dripgate
     rules:
       - alert: DripgateStoreFailing
-        expr: dripgate_store_healthy == 0
+        expr: dripgate_by_namespace_store_healthy == 0
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} cannot use Redis, so on_store_failure applies. Envoy's log names the cause."
+          summary: "{{ $labels.instance }} cannot use Redis for {{ $labels.dripgate_namespace }}, so on_store_failure applies. Envoy's log names the cause."
       - alert: DripgateFallingBack
         expr: rate(dripgate_store_fallback[5m]) > 0
         for: 10m

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use jiff::{Timestamp, ToSpan, civil::Date, tz::Offset};
+use serde::{Deserialize, Serialize};
 
 use super::wide::{divide, divide_up, multiply};
 use super::{DAY_US, MILLISECOND_US, SECOND_US};
@@ -16,7 +17,7 @@ const WEEK_US: u64 = 7 * DAY_US;
 /// 5 January 1970, the first Monday of Unix time.
 const FIRST_MONDAY_US: u64 = 4 * DAY_US;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Algorithm {
     TokenBucket,
     LeakyBucket,
@@ -42,7 +43,7 @@ impl Algorithm {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub enum Period {
     Every { us: u64 },
     Month,

@@ -78,9 +78,9 @@ fn terms<'a>(limit: &'a Limit, reader: &Reader) -> (Option<usize>, &'a Terms, u6
     let candidates = limit.override_index.candidates(reader);
     let fits = |at: usize, reading| limit.overrides[at].matcher.fits(reader, reading);
     let winner = candidates.iter().copied().find(|at| fits(*at, Reading::Strict));
-    let terms = winner.map_or(&limit.terms, |at| &limit.overrides[at].terms);
+    let terms = winner.map_or(&limit.terms, |at| limit.override_terms(at));
     let earlier = candidates.iter().take_while(|at| limit.cost_varies && Some(**at) != winner);
-    let costs = earlier.filter(|at| fits(**at, Reading::Generous)).map(|at| limit.overrides[*at].terms.cost);
+    let costs = earlier.filter(|at| fits(**at, Reading::Generous)).map(|at| limit.override_terms(*at).cost);
     (winner, terms, costs.map(|cost| number::cost(cost, reader)).fold(number::cost(terms.cost, reader), u64::max))
 }
 

@@ -2,16 +2,17 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Segment {
     Key(String),
     Index(usize),
 }
 
 /// The path to a field, such as `limits[0].rate`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Field(pub Vec<Segment>);
 
 impl Field {
@@ -46,7 +47,7 @@ impl fmt::Display for Field {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct ConfigError {
     pub field: Field,
     /// As JSON.

@@ -8,8 +8,7 @@ use super::compile::plain_text;
 use super::document::{self, Document, List};
 use super::scalar::{Choice, Mode, QuotaStyle, Scalar, Scope};
 use super::{
-    Amount, ConfigError, Field, FinalCost, Limit, OnStoreFailure, Override, QuotaHeaders, Response, Terms, matches,
-    terms,
+    Amount, ConfigError, Field, FinalCost, Limit, OnStoreFailure, QuotaHeaders, Response, Terms, matches, terms,
 };
 use crate::algorithm::Algorithm;
 use crate::request::{Attribute, AttributeId, Attributes, Index, MissingKey};
@@ -64,7 +63,7 @@ pub fn compile(
 
     let mut compiler = terms::Compiler { algorithm, attributes, window: None };
     let terms = compiler.limit(limit, field)?;
-    let overrides = compiler.overrides(limit, terms, field)?;
+    let (overrides, distinct_terms) = compiler.overrides(limit, terms, field)?;
     let window = compiler.window.map(|period| period.to_string()).unwrap_or_default();
     let key_names: Vec<String> = key.iter().map(|id| attributes.list[*id].to_string()).collect();
     let identity = format!("{name}\n{}\n{window}\n{}", algorithm.word(), key_names.join("\n"));
@@ -97,7 +96,7 @@ pub fn compile(
     Ok(Limit {
         name,
         identity: SipHasher13::new().hash(identity.as_bytes()),
-        numbers: numbers(&terms, &overrides, ban_us, attributes),
+        numbers: numbers(&terms, &distinct_terms, ban_us, attributes),
         algorithm,
         missing_key: missing_key(limit, field, attributes)?,
         key,
@@ -105,8 +104,9 @@ pub fn compile(
         unless: matches::optional(limit.unless.as_ref(), &field.key("unless"), attributes)?,
         terms,
         override_index: Index::new(overrides.iter().map(|entry| Some(&entry.matcher.clauses[..]))),
-        cost_varies: overrides.iter().any(|entry| entry.terms.cost != terms.cost),
+        cost_varies: distinct_terms.iter().any(|other| other.cost != terms.cost),
         overrides,
+        distinct_terms,
         final_cost: limit
             .final_cost
             .as_ref()
@@ -122,10 +122,10 @@ pub fn compile(
 }
 
 /// Two configs give a limit the same hash if its numbers are the same, however they are written.
-fn numbers(terms: &Terms, overrides: &[Override], ban_us: u64, attributes: &Attributes) -> u64 {
+fn numbers(terms: &Terms, of_overrides: &[Terms], ban_us: u64, attributes: &Attributes) -> u64 {
     let mut hasher = SipHasher13::new();
     hasher.write(&ban_us.to_le_bytes());
-    for Terms { count, period, burst, queue, cost } in overrides.iter().map(|entry| &entry.terms).chain([terms]) {
+    for Terms { count, period, burst, queue, cost } in of_overrides.iter().chain([terms]) {
         for Amount { from, default } in [*count, burst.unwrap_or(*count), *cost] {
             hasher.write(&default.to_le_bytes());
             if let Some(from) = from {

@@ -2,6 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use serde::{Deserialize, Serialize};
+
 use super::ConfigError;
 use super::scalar::Choice;
 use crate::algorithm::{Algorithm, Period};
@@ -10,7 +12,7 @@ use crate::request::{AttributeId, Attributes, Index, Matcher, MissingKey};
 /// The count of a limit that does not count.
 pub const UNLIMITED: u64 = u64::MAX;
 
-#[derive(Debug)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct Policy {
     pub limits: Vec<Limit>,
     /// Of `limits`, by their `match`.
@@ -25,13 +27,13 @@ pub struct Policy {
     pub warnings: Vec<ConfigError>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Store {
     pub cluster: String,
     pub timeout_us: u64,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct Limit {
     pub name: String,
     /// A hash of all that must stay the same for counts to carry over.
@@ -45,6 +47,8 @@ pub struct Limit {
     pub unless: Option<Matcher>,
     pub terms: Terms,
     pub overrides: Vec<Override>,
+    /// Many overrides put their clients on a few plans, whose numbers are kept once.
+    pub distinct_terms: Vec<Terms>,
     pub override_index: Index,
     /// Whether an override sets a cost.
     pub cost_varies: bool,
@@ -64,6 +68,11 @@ impl Limit {
         self.on_store_failure.is_some()
     }
 
+    /// The numbers of the override at this place.
+    pub fn override_terms(&self, at: usize) -> &Terms {
+        &self.distinct_terms[self.overrides[at].terms]
+    }
+
     /// Whether a charge may still change once its request is admitted.
     pub fn settles_late(&self) -> bool {
         self.final_cost.is_some() || !self.count_status.is_empty() || self.algorithm == Algorithm::Concurrency
@@ -80,14 +89,14 @@ impl Limit {
 }
 
 /// A number that an attribute may replace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct Amount {
     pub from: Option<AttributeId>,
     pub default: u64,
 }
 
 /// The numbers of a limit or of an override.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct Terms {
     /// The rate's count, or `max`.
     pub count: Amount,
@@ -98,20 +107,21 @@ pub struct Terms {
     pub cost: Amount,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct Override {
     pub matcher: Matcher,
-    pub terms: Terms,
+    /// A place in [`Limit::distinct_terms`].
+    pub terms: usize,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Deserialize, Serialize)]
 pub enum FinalCost {
     /// Of the response, or a trailer.
     Header(String),
     Property(Vec<String>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum OnStoreFailure {
     Share,
     Local,
@@ -119,7 +129,7 @@ pub enum OnStoreFailure {
     Deny,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Response {
     pub status: Option<u16>,
     pub body: Option<String>,
@@ -128,7 +138,7 @@ pub struct Response {
     pub jitter_us: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct QuotaHeaders {
     pub x_ratelimit: bool,
     /// With `x_ratelimit`: in GitHub's manner.

@@ -1,6 +1,6 @@
 //! Compiles the numbers of a limit and of its overrides.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::document::{self, Optional, Units};
 use super::scalar::{Choice, Max, Rate, Scalar, Sourced, Whole};
@@ -45,15 +45,17 @@ impl Compiler<'_> {
         Ok(terms)
     }
 
+    /// Returns the overrides, and the distinct terms that they point to.
     pub fn overrides(
         &mut self,
         limit: &document::Limit,
         inherited: Terms,
         field: &Field,
-    ) -> Result<Vec<Override>, ConfigError> {
+    ) -> Result<(Vec<Override>, Vec<Terms>), ConfigError> {
         let (field, mut overrides, mut seen) = (field.key("overrides"), Vec::new(), HashSet::default());
+        let (mut distinct, mut places) = (Vec::new(), HashMap::default());
         let Some(written) = &limit.overrides else {
-            return Ok(overrides);
+            return Ok((overrides, distinct));
         };
         for (field, document::Override { r#match, rate, max, burst, queue, cost }) in
             written.entries(&field, MAX_OVERRIDES)?
@@ -86,12 +88,14 @@ impl Compiler<'_> {
                 }
                 _ => {}
             }
-            overrides.push(Override {
-                matcher,
-                terms: self.terms(&Written { rate, max, burst, queue, cost }, inherited, &field, false)?,
-            });
+            let terms = self.terms(&Written { rate, max, burst, queue, cost }, inherited, &field, false)?;
+            let place = *places.entry(terms).or_insert(distinct.len());
+            if place == distinct.len() {
+                distinct.push(terms);
+            }
+            overrides.push(Override { matcher, terms: place });
         }
-        Ok(overrides)
+        Ok((overrides, distinct))
     }
 
     /// `has_heirs` says that overrides may make use of numbers that do nothing here.

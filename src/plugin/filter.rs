@@ -37,9 +37,10 @@ pub struct Filter {
 
 impl Filter {
     pub fn new(policy: Policy, plugin_name: &str) -> Self {
-        let (host, policy) = (Rc::new(Envoy::new(&policy)), Rc::new(policy));
+        let namespace = policy.namespace.as_deref().unwrap_or(plugin_name);
+        let (host, encoder) = (Rc::new(Envoy::new(&policy, namespace)), Encoder::new(namespace));
+        let policy = Rc::new(policy);
         let limiter = Limiter::new(policy.clone(), plugin_name, host.clone());
-        let encoder = Encoder::new(policy.namespace.as_deref().unwrap_or_default());
         Self {
             policy,
             limiter,

@@ -91,29 +91,49 @@ fn define(name: String, kind: MetricKind) -> Option<u32> {
     })
 }
 
+/// The default one has no metrics.
+#[derive(Default)]
 pub struct Envoy {
-    metrics: HashMap<Metric, u32>,
+    /// Envoy's ids for each metric: that of the whole proxy, and that of this namespace.
+    metrics: HashMap<Metric, [u32; 2]>,
     /// What counters have gained since the last flush.
     gains: RefCell<HashMap<Metric, u64>>,
 }
 
 impl Envoy {
-    pub fn new(policy: &Policy) -> Self {
-        let of_limits = policy.limits.iter().enumerate().flat_map(|(at, limit)| {
-            LimitMetric::ALL
-                .map(|(metric, name)| (Metric::Limit(at, metric), format!("dripgate.limit.{}.{name}", limit.name)))
-        });
-        let of_store = Metric::STORE.into_iter().filter(|_| policy.limits.iter().any(|limit| limit.is_fleet()));
-        let others =
-            Metric::PROXY.into_iter().chain(of_store).map(|(metric, name)| (metric, format!("dripgate.{name}")));
-        let metrics = of_limits.chain(others).filter_map(|(metric, name)| Some((metric, define(name, metric.kind())?)));
-        Self { metrics: metrics.collect(), gains: RefCell::default() }
+    pub fn new(policy: &Policy, namespace: &str) -> Self {
+        // A dot would end the label that `stats_tags` makes of it, and a plugin's name may be any text.
+        let label = namespace.replace(|char: char| !char.is_ascii_alphanumeric() && char != '-', "_");
+        let label = if label.is_empty() { "_" } else { &label };
+        let mut metrics = HashMap::default();
+        let mut add = |metric: Metric, name: &str| {
+            let names = [format!("dripgate.{name}"), format!("dripgate.by_namespace.{name}.{label}")];
+            if let [Some(of_proxy), Some(of_namespace)] = names.map(|name| define(name, metric.kind())) {
+                metrics.insert(metric, [of_proxy, of_namespace]);
+            }
+        };
+        for (at, limit) in policy.limits.iter().enumerate() {
+            for (metric, name) in LimitMetric::ALL {
+                add(Metric::Limit(at, metric), &format!("limit.{}.{name}", limit.name));
+            }
+        }
+        let has_store = policy.limits.iter().any(|limit| limit.is_fleet());
+        for (metric, name) in Metric::PROXY.iter().chain(if has_store { &Metric::STORE[..] } else { &[] }) {
+            add(*metric, name);
+        }
+        Self { metrics, gains: RefCell::default() }
+    }
+
+    fn ids(&self, metric: Metric) -> impl Iterator<Item = u32> {
+        self.metrics.get(&metric).into_iter().flatten().copied()
     }
 
     pub fn flush_counters(&self) {
         // Envoy refuses to add 0.
         for (metric, gain) in self.gains.borrow_mut().extract_if(|_, _| true).filter(|(_, gain)| *gain > 0) {
-            let _ = self.metrics.get(&metric).map(|id| hostcalls::increment_metric(*id, gain.cast_signed()));
+            for id in self.ids(metric) {
+                let _ = hostcalls::increment_metric(id, gain.cast_signed());
+            }
         }
     }
 }
@@ -148,7 +168,11 @@ impl Host for Envoy {
     fn record(&self, metric: Metric, value: u64) {
         match metric.kind() {
             MetricKind::Counter => *self.gains.borrow_mut().entry(metric).or_default() += value,
-            _ => drop(self.metrics.get(&metric).map(|id| hostcalls::record_metric(*id, value))),
+            _ => {
+                for id in self.ids(metric) {
+                    let _ = hostcalls::record_metric(id, value);
+                }
+            }
         }
     }
 }

@@ -8,9 +8,10 @@ use proxy_wasm::types::{ContextType, MapType};
 
 use super::adapter::Connection;
 use super::filter::Filter;
-use super::host;
+use super::host::{self, Envoy};
 use super::stream::Stream;
 use crate::config::{Config, ConfigError};
+use crate::policy_cache;
 use crate::redis::CallError;
 
 #[derive(Default)]
@@ -22,7 +23,7 @@ pub struct Root {
 impl Root {
     fn configure(&mut self) -> Result<(), ConfigError> {
         let text = |name| String::from_utf8_lossy(&host::property(&[name]).unwrap_or_default()).into_owned();
-        let config = Config::from_bytes(&self.get_plugin_configuration().unwrap_or_default())?;
+        let config = policy_cache::load(&self.get_plugin_configuration().unwrap_or_default(), &Envoy::default())?;
         config.check_vm_id(&text("plugin_vm_id"))?;
         if let Config::Filter(policy) = config {
             policy.warnings.iter().for_each(|warning| log::warn!("dripgate: {warning}"));

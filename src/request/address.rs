@@ -3,10 +3,11 @@
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 use super::Request;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub enum IpSource {
     /// This many proxies stand between the client and Envoy.
     TrustedHops(usize),
@@ -14,7 +15,7 @@ pub enum IpSource {
     Header(String),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct ClientIp {
     pub source: IpSource,
     pub ipv4_prefix: u8,

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::ClientIp;
@@ -11,7 +12,7 @@ const VOCABULARY: &str =
     "ip, header.NAME, query.NAME, cookie.NAME, jwt.CLAIM, peer, path, path.N, method, host, route or property.A.B";
 const MAX_SEGMENTS: usize = 16;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Attribute {
     Ip,
     Header(String),
@@ -124,7 +125,7 @@ impl fmt::Display for Attribute {
 pub type AttributeId = usize;
 
 /// The attributes that a policy names, and where to find those that need a setting.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Deserialize, Serialize)]
 pub struct Attributes {
     pub list: Vec<Attribute>,
     pub client_ip: Option<ClientIp>,

@@ -4,6 +4,7 @@ use std::fmt;
 use std::hash::Hasher;
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 use siphasher::sip128::{Hasher128, SipHasher24};
 use smallvec::SmallVec;
 
@@ -14,7 +15,7 @@ use super::{Attribute, AttributeId, Reader};
 pub const MAX_KEYS_PER_REQUEST: usize = 4;
 
 /// What a limit does when a part of its key is absent or empty.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum MissingKey {
     Ip,
     Shared,

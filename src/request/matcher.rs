@@ -1,6 +1,9 @@
 //! Matches, and an index that finds the few among thousands that may fit a request.
 
+use std::net::IpAddr;
+
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::pattern::{Lookup, Pattern, Patterns};
@@ -19,43 +22,92 @@ pub enum Reading {
 }
 
 /// One attribute must fit one of these values.
-#[derive(Debug)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct Condition {
     pub attribute: AttributeId,
+    values: Allowed,
+}
+
+/// A config may have a hundred thousand conditions of one value each, so those take no lookup.
+#[derive(Debug, Deserialize, Serialize)]
+enum Allowed {
+    /// Each of these is tried in turn, and means the same in both readings.
+    Few(SmallVec<[Pattern; 1]>),
+    Many(Box<Lookups>),
+}
+
+#[derive(Debug, Default, Deserialize, Serialize)]
+struct Lookups {
+    /// Only the compiler needs these, to build an [`Index`].
+    #[serde(skip)]
     patterns: Vec<Pattern>,
     generous: Lookup,
-    strict: Option<Box<Lookup>>,
+    strict: Option<Lookup>,
+}
+
+impl Lookups {
+    fn of(&self, reading: Reading) -> &Lookup {
+        match (reading, &self.strict) {
+            (Reading::Strict, Some(strict)) => strict,
+            _ => &self.generous,
+        }
+    }
+}
+
+impl Allowed {
+    fn has_text(&self, text: &[u8], reading: Reading) -> bool {
+        match self {
+            Self::Few(patterns) => patterns.iter().any(|pattern| pattern.fits_text(text)),
+            Self::Many(lookups) => {
+                let mut fits = false;
+                lookups.of(reading).find_text(text, &mut |items| fits |= !items.is_empty());
+                fits
+            }
+        }
+    }
+
+    fn has_address(&self, address: IpAddr) -> bool {
+        match self {
+            Self::Few(patterns) => patterns.iter().any(|pattern| pattern.fits_address(address)),
+            Self::Many(lookups) => {
+                let mut fits = false;
+                lookups.generous.find_address(address, &mut |items| fits |= !items.is_empty());
+                fits
+            }
+        }
+    }
 }
 
 impl Condition {
     pub fn new(attribute: AttributeId, values: Vec<Patterns>) -> Self {
-        let mut condition =
-            Self { attribute, patterns: Vec::with_capacity(values.len()), generous: Lookup::default(), strict: None };
+        if values.len() < INDEX_FROM && values.iter().all(|value| value.strict.is_none()) {
+            return Self { attribute, values: Allowed::Few(values.into_iter().map(|value| value.generous).collect()) };
+        }
+        let mut lookups = Box::<Lookups>::default();
         for Patterns { generous, strict } in values {
-            condition.generous.insert(&generous, 0);
-            condition.patterns.push(generous);
+            lookups.generous.insert(&generous, 0);
+            lookups.patterns.push(generous);
             if let Some(strict) = strict {
-                condition.strict.get_or_insert_default().insert(&strict, 0);
+                lookups.strict.get_or_insert_default().insert(&strict, 0);
             }
         }
-        condition
+        Self { attribute, values: Allowed::Many(lookups) }
+    }
+
+    fn patterns(&self) -> &[Pattern] {
+        match &self.values {
+            Allowed::Few(patterns) => patterns,
+            Allowed::Many(lookups) => &lookups.patterns,
+        }
     }
 
     pub fn fits(&self, reader: &Reader, reading: Reading) -> bool {
-        let lookup = self.strict.as_deref().filter(|_| reading == Reading::Strict).unwrap_or(&self.generous);
-        let text_fits = |text: &[u8]| {
-            let mut fits = false;
-            lookup.find_text(text, &mut |items| fits |= !items.is_empty());
-            fits
-        };
+        let text_fits = |text: &[u8]| self.values.has_text(text, reading);
         match (reader.values(self.attribute), reading) {
             (Values::Repeated(texts), Reading::Strict) => !texts.is_empty() && texts.iter().all(|text| text_fits(text)),
             (Values::Spelled { as_sent, .. }, Reading::Strict) => as_sent.is_some_and(text_fits),
-            (values, _) => {
-                let mut fits = false;
-                find_any(lookup, values, &mut |items| fits |= !items.is_empty());
-                fits
-            }
+            (Values::Address(address), _) => address.is_some_and(|address| self.values.has_address(address)),
+            (values, _) => values.texts().any(text_fits),
         }
     }
 }
@@ -71,31 +123,33 @@ fn find_any(lookup: &Lookup, values: &Values, found: &mut dyn FnMut(&[usize])) {
 }
 
 /// Conditions that must all fit.
-pub type Clause = Vec<Condition>;
+pub type Clause = SmallVec<[Condition; 1]>;
 
 /// Clauses of which one must fit.
-#[derive(Debug)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct Matcher {
-    pub clauses: Vec<Clause>,
-    index: Index,
+    pub clauses: SmallVec<[Clause; 1]>,
+    index: Option<Box<Index>>,
 }
 
 impl Matcher {
     pub fn new(clauses: Vec<Clause>) -> Self {
-        Self { index: Index::new(clauses.iter().map(|clause| Some(std::slice::from_ref(clause)))), clauses }
+        let items = clauses.iter().map(|clause| Some(std::slice::from_ref(clause)));
+        let index = (clauses.len() >= INDEX_FROM).then(|| Box::new(Index::new(items)));
+        Self { clauses: clauses.into(), index }
     }
 
     pub fn fits(&self, reader: &Reader, reading: Reading) -> bool {
         let fits = |clause: &Clause| clause.iter().all(|condition| condition.fits(reader, reading));
-        match self.clauses.len() {
-            ..INDEX_FROM => self.clauses.iter().any(fits),
-            _ => self.index.candidates(reader).iter().any(|at| fits(&self.clauses[*at])),
+        match &self.index {
+            None => self.clauses.iter().any(fits),
+            Some(index) => index.candidates(reader).iter().any(|at| fits(&self.clauses[*at])),
         }
     }
 }
 
 /// Files each clause under its rarest condition.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Deserialize, Serialize)]
 pub struct Index {
     lookups: Vec<(AttributeId, Lookup)>,
     always: Vec<usize>,
@@ -109,10 +163,13 @@ impl Index {
         }
         let mut uses: HashMap<(AttributeId, &Pattern), usize> = HashMap::default();
         for condition in items.clone().flatten().flatten().flatten() {
-            condition.patterns.iter().for_each(|pattern| *uses.entry((condition.attribute, pattern)).or_default() += 1);
+            condition
+                .patterns()
+                .iter()
+                .for_each(|pattern| *uses.entry((condition.attribute, pattern)).or_default() += 1);
         }
         let commonness = |condition: &&Condition| {
-            condition.patterns.iter().map(|pattern| uses[&(condition.attribute, pattern)]).max()
+            condition.patterns().iter().map(|pattern| uses[&(condition.attribute, pattern)]).max()
         };
         let mut index = Self::default();
         for (item, clauses) in items.enumerate() {
@@ -122,7 +179,7 @@ impl Index {
             };
             for rarest in clauses.iter().filter_map(|clause| clause.iter().min_by_key(commonness)) {
                 let lookup = index.lookup(rarest.attribute);
-                rarest.patterns.iter().for_each(|pattern| lookup.insert(pattern, item));
+                rarest.patterns().iter().for_each(|pattern| lookup.insert(pattern, item));
             }
         }
         index

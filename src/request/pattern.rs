@@ -4,18 +4,34 @@ use std::net::IpAddr;
 
 use foldhash::HashMap;
 use ipnet::{IpNet, Ipv4Net};
+use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
 use super::reader::bare_host;
 use super::{Attribute, path};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub(super) enum Pattern {
     /// `*` is any text.
-    Text(Vec<u8>),
+    Text(Box<[u8]>),
     /// `*` is one segment and `**` any number.
-    Path(Vec<u8>),
+    Path(Box<[u8]>),
     Network(IpNet),
+}
+
+/// A path is matched only through a [`Lookup`].
+impl Pattern {
+    pub fn fits_text(&self, text: &[u8]) -> bool {
+        match self {
+            Self::Text(glob) if glob.contains(&b'*') => !text.is_empty() && glob_fits(glob, text),
+            Self::Text(exact) => **exact == *text,
+            Self::Path(_) | Self::Network(_) => false,
+        }
+    }
+
+    pub fn fits_address(&self, address: IpAddr) -> bool {
+        matches!(self, Self::Network(network) if network.contains(&address))
+    }
 }
 
 /// One value of a match, as each reading takes it.
@@ -47,20 +63,20 @@ impl Patterns {
                         "in a path, * stands for one whole segment and ** for any number; write /files/* or /files/**",
                     );
                 }
-                (Pattern::Path(generous_path()), Some(Pattern::Path(bytes.into())))
+                (Pattern::Path(generous_path().into()), Some(Pattern::Path(bytes.into())))
             }
             Attribute::PathSegment(_) if text.contains('/') => return Err("a segment has no slash; match on path"),
             Attribute::PathSegment(_) => {
-                (Pattern::Text(generous_path().split_off(1)), Some(Pattern::Text(bytes.into())))
+                (Pattern::Text(generous_path().split_off(1).into()), Some(Pattern::Text(bytes.into())))
             }
             Attribute::Method if text.contains([' ', ',', '|']) => {
                 return Err("write several methods as a list: [GET, POST]");
             }
-            Attribute::Method => (Pattern::Text(bytes.to_ascii_uppercase()), None),
+            Attribute::Method => (Pattern::Text(bytes.to_ascii_uppercase().into()), None),
             Attribute::Host if bare_host(bytes) != bytes => {
                 return Err("write the host alone, with no scheme, port or final dot");
             }
-            Attribute::Host => (Pattern::Text(bytes.to_ascii_lowercase()), None),
+            Attribute::Host => (Pattern::Text(bytes.to_ascii_lowercase().into()), None),
             _ => (Pattern::Text(bytes.into()), None),
         };
         Ok(Self { generous, strict })
@@ -81,17 +97,17 @@ fn network(text: &str) -> Result<IpNet, &'static str> {
 type Items = SmallVec<[usize; 2]>;
 
 /// Maps patterns to items, and finds the items whose pattern a value fits.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Deserialize, Serialize)]
 pub(super) struct Lookup {
-    exact: HashMap<Vec<u8>, Items>,
-    globs: Vec<(Vec<u8>, usize)>,
+    exact: HashMap<Box<[u8]>, Items>,
+    globs: Vec<(Box<[u8]>, usize)>,
     networks: HashMap<IpNet, Items>,
     prefix_lengths: Vec<u8>,
     /// A trie of path segments, with its root first.
     nodes: Vec<Node>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Deserialize, Serialize)]
 struct Node {
     literal: HashMap<Vec<u8>, usize>,
     one: Option<usize>,

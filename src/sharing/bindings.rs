@@ -63,7 +63,7 @@ pub fn bind(newcomer: &Newcomer, configs: &[Config], policy: &Policy, table: &Ta
         });
         bindings.retain(|binding| {
             let config = configs[&binding.config];
-            config.is_alive(now) || config.began_us == began_us[&binding.alias]
+            config.may_be_alive(now) || config.began_us == began_us[&binding.alias]
         });
         aliases
     })

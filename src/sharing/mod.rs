@@ -39,8 +39,9 @@ struct Config {
     /// When it got its first request, and on which of Envoy's connections, whose ids only grow.
     began_us: u64,
     first_connection: u64,
-    /// Its last sign of life, or `None` if it has closed since.
-    seen_us: Option<u64>,
+    /// Its last sign of life, and whether that was a worker closing it. It may still serve on another listener.
+    seen_us: u64,
+    is_closed: bool,
     /// A Bloom filter of the addresses that it has served.
     addresses: u64,
     /// It grows when the config's bindings change, so that all its workers read them again.
@@ -49,16 +50,20 @@ struct Config {
 
 impl Config {
     fn is_alive(&self, now: Now) -> bool {
-        self.seen_us.is_some_and(|seen_us| now.monotonic_us.saturating_sub(seen_us) < ALIVE_US)
+        self.may_be_alive(now) && !self.is_closed
     }
 
-    fn from_row([id, began_us, first_connection, seen_us, addresses, generation]: [u64; 6]) -> Self {
-        Self { id, began_us, first_connection, seen_us: seen_us.checked_sub(1), addresses, generation }
+    fn may_be_alive(&self, now: Now) -> bool {
+        now.monotonic_us.saturating_sub(self.seen_us) < ALIVE_US
     }
 
-    fn to_row(self) -> [u64; 6] {
-        let seen_us = self.seen_us.map_or(0, |seen_us| seen_us + 1);
-        [self.id, self.began_us, self.first_connection, seen_us, self.addresses, self.generation]
+    fn from_row([id, began_us, first_connection, seen_us, closed, addresses, generation]: [u64; 7]) -> Self {
+        Self { id, began_us, first_connection, seen_us, is_closed: closed != 0, addresses, generation }
+    }
+
+    fn to_row(self) -> [u64; 7] {
+        let Self { id, began_us, first_connection, seen_us, is_closed, addresses, generation } = self;
+        [id, began_us, first_connection, seen_us, is_closed.into(), addresses, generation]
     }
 }
 
@@ -171,7 +176,7 @@ impl Sharing {
     /// If the config still serves elsewhere in the proxy, its next sign of life undoes this.
     pub fn close(&self, table: &Table, now: Now) {
         if self.newest.is_some() {
-            self.update(table, now, |own| own.seen_us = None);
+            self.update(table, now, |own| own.is_closed = true);
         }
     }
 
@@ -191,13 +196,14 @@ impl Sharing {
         table.update_rows(Record::Configs, |rows| {
             let mut configs: Vec<Config> = rows.iter().copied().map(Config::from_row).collect();
             let at = configs.iter().position(|config| config.id == self.id).unwrap_or_else(|| {
-                configs.sort_unstable_by_key(|config| (config.is_alive(now), config.began_us));
-                let gone = configs.iter().filter(|config| !config.is_alive(now)).count();
+                configs.sort_unstable_by_key(|config| (config.may_be_alive(now), config.began_us));
+                let gone = configs.iter().filter(|config| !config.may_be_alive(now)).count();
                 configs.drain(..gone.min((configs.len() + 1).saturating_sub(MAX_CONFIGS)));
                 configs.push(Config { id: self.id, ..Config::default() });
                 configs.len() - 1
             });
-            configs[at].seen_us = Some(now.monotonic_us);
+            configs[at].seen_us = now.monotonic_us;
+            configs[at].is_closed = false;
             configs[at].addresses |= self.addresses;
             change(&mut configs[at]);
             *rows = configs.iter().map(|config| config.to_row()).collect();

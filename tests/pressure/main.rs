@@ -1,8 +1,11 @@
 //! Floods and failovers, in real Envoy with real Redis and the timeouts of the examples in `envoy/`.
 
+mod configs;
 mod floods;
+mod full_table;
 mod outages;
 mod recovery;
+mod upgrade;
 
 use std::sync::{Mutex, MutexGuard};
 

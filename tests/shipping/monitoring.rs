@@ -65,7 +65,12 @@ fn every_dashboard_query_and_alert_works_on_what_prometheus_scrapes() {
         eventually(&format!("both proxies label {metric} alike"), || {
             values(&format!("count by (limit) (dripgate_limit_{metric})")) == [2.0, 2.0]
         });
+        eventually(&format!("both proxies label {metric} of a namespace alike"), || {
+            values(&format!("count by (limit) (dripgate_by_namespace_limit_{metric}{{dripgate_namespace='demo'}})"))
+                == [2.0, 2.0]
+        });
     }
+    assert_eq!(values("count(dripgate_by_namespace_store_healthy{dripgate_namespace='demo'})"), [2.0]);
 
     redis.process.kill();
     eventually("every alert is on its way", || {

@@ -156,6 +156,18 @@ impl Setup {
         self.upstream_port(upstream.port)
     }
 
+    pub fn module(self, path: &Path) -> Self {
+        self.with(|setup| setup.plugin()["vm_config"]["code"]["local"]["filename"] = json!(path))
+    }
+
+    /// Adds a copy of the proxy's listener with another config, and returns its port.
+    pub fn add_listener(&mut self, config: &str) -> u16 {
+        let (mut listener, port) = (self.clone().config(config).listener("proxy").take(), free_port());
+        (listener["name"], listener["address"]) = (port.to_string().into(), address(port));
+        self.bootstrap["static_resources"]["listeners"].as_array_mut().unwrap().push(listener);
+        port
+    }
+
     /// Envoy itself answers under `/direct`.
     pub fn direct_route(mut self) -> Self {
         let routes = self.manager()["route_config"]["virtual_hosts"][0]["routes"].as_array_mut().unwrap();
@@ -307,11 +319,15 @@ impl Envoy {
         eventually(&format!("the log says {text}"), || self.process.log().contains(text));
     }
 
+    pub fn load_module_next(&mut self, path: &Path) {
+        self.plugin["vm_config"]["code"]["local"]["filename"] = json!(path);
+    }
+
     /// Has the next push bring a module with other bytes, and so a new VM.
     pub fn upgrade_module(&mut self, release: u8) {
         let (path, custom_section) = (self.folder.path().join(format!("{release}.wasm")), [0, 3, 1, b'r', release]);
         fs::write(&path, [&fs::read(in_repo("dist/dripgate.wasm")).unwrap(), &custom_section[..]].concat()).unwrap();
-        self.plugin["vm_config"]["code"]["local"]["filename"] = json!(path);
+        self.load_module_next(&path);
     }
 
     /// Pushes these top-level fields, and says whether Envoy took them.

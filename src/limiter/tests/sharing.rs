@@ -107,19 +107,21 @@ fn a_push_keeps_counts_whichever_listener_gets_the_first_request() {
     let mut serving = envoy.load(&config(200));
     for push in 1..=100 {
         assert_eq!(envoy.passes(serving, push, 1, "GET /"), 1);
+        envoy.wait_s(1);
         let next = envoy.load(&config(200 + u64::from(push)));
         envoy.close(std::mem::replace(&mut serving, next));
     }
     assert_eq!(envoy.passes(serving, 1, 999, "GET /"), 200);
-    assert!(envoy.host.size().1 < 4_000, "{:?}", envoy.host.size());
+    assert!(envoy.host.size().1 < 5_000, "{:?}", envoy.host.size());
 }
 
 #[test]
 fn a_config_that_a_push_replaced_on_only_one_of_its_listeners_parts_from_the_new_one() {
     let mut envoy = Envoy::new();
-    let [old, other_worker] = [(); 2].map(|()| envoy.load(&config(5)));
-    assert_eq!([envoy.passes(old, 1, 2, "GET /"), envoy.passes(other_worker, 2, 9, "GET /")], [2, 3]);
+    let [replaced, old, other_worker] = [(); 3].map(|()| envoy.load(&config(5)));
+    assert_eq!([envoy.passes(replaced, 1, 2, "GET /"), envoy.passes(other_worker, 2, 9, "GET /")], [2, 3]);
     let new = envoy.load(&config(100));
+    envoy.close(replaced);
     assert_eq!(envoy.passes(new, 1, 5, "GET /"), 5);
     envoy.wait_s(6);
     assert_eq!(envoy.passes(old, 2, 1, "GET /"), 0);
