@@ -78,7 +78,7 @@ lint: module
 	.tools/lua-language-server/bin/lua-language-server --check src/redis --configpath '$(CURDIR)/.luarc.json' --logpath $(TARGET)/lua
 
 # ONLY='local fleet' picks parts. LIMITADOR=PATH adds the peer.
-bench: build envoy
+bench: build envoy first-release
 	@tools/need redis-server nginx time valgrind
 	cargo rustc --package dripgate-empty $(WASM)
 	cp $(TARGET)/wasm32-wasip1/wasm/dripgate_empty.wasm dist/empty.wasm

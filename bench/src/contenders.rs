@@ -106,7 +106,9 @@ impl Contender {
 
     /// Sends one request for each of these keys, and counts those admitted.
     pub fn send(&mut self, path: &str, mut keys: impl Iterator<Item = u64>) -> u64 {
-        self.load.run(|out| keys.next().map(|key| write_request(out, path, key)).is_some()).admitted
+        let slice = self.load.run(|out| keys.next().map(|key| write_request(out, path, key)).is_some());
+        assert_eq!(slice.errors, 0, "{} answered with neither 200 nor 429", self.label);
+        slice.admitted
     }
 
     /// For a contender under [`PROOF`]: two keys must get five each, with quota headers.
@@ -131,8 +133,7 @@ pub fn no_filter() -> Setup {
 }
 
 pub fn empty_filter() -> Setup {
-    Setup::example("envoy")
-        .with(|setup| setup.plugin()["vm_config"]["code"]["local"]["filename"] = json!(in_repo("dist/empty.wasm")))
+    Setup::example("envoy").module(&in_repo("dist/empty.wasm"))
 }
 
 pub fn dripgate(headers: &[&str], (rate, burst): Allowance) -> Setup {

@@ -81,7 +81,7 @@ pub fn per_request() {
             ["[host->vm] ", "[host->vm] proxy_on_memory_allocate", "[vm->host] "]
                 .map(|sign| log.matches(sign).count() as f64 / REQUESTS as f64)
         };
-        let (before, after) = (count(200), count(REQUESTS));
+        let (before, after) = (count(500), count(REQUESTS));
         let [entries, allocations, calls] = [0, 1, 2].map(|at| after[at] - before[at]);
         println!("| {label} | {:.1} | {allocations:.1} | {calls:.1} |", entries - allocations);
     }

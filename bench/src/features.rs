@@ -11,7 +11,7 @@ use crate::contenders::{Contender, Nginx, write_request};
 use crate::print_heading;
 
 /// A limit's fields, apart from those of the plain one. `COUNT` stands for its allowance.
-const ALGORITHMS: [(&str, &str); 9] = [
+pub const ALGORITHMS: [(&str, &str); 9] = [
     ("token_bucket", "{}"),
     ("fixed_window", "algorithm: fixed_window"),
     ("sliding_counter", "algorithm: sliding_counter"),
@@ -22,7 +22,7 @@ const ALGORITHMS: [(&str, &str); 9] = [
     ("count_status and ban, counted", "{count_status: 200, ban: 1h}"),
     ("rate from an attribute", "rate: {from: query.page, default: COUNT/day}\nburst: COUNT"),
 ];
-const OTHERS: [(&str, &str); 10] = [
+pub const OTHERS: [(&str, &str); 10] = [
     ("leaky_bucket", "{algorithm: leaky_bucket, rate: 1e9/s, queue: 1000}"),
     ("ban", "ban: 1h"),
     ("key: ip", "key: ip"),
@@ -50,6 +50,11 @@ fn config(limits: Value) -> String {
 }
 
 const AMPLE: u64 = 70_000;
+
+/// The config of one limit with these fields, which no run exhausts.
+pub fn config_with(fields: &str) -> String {
+    config(limit(fields, AMPLE))
+}
 
 /// Each row's throughput against the first's.
 fn print(title: &str, nginx: &Nginx, contenders: &mut [Contender], write: impl FnMut(&mut Vec<u8>)) {
@@ -110,8 +115,7 @@ pub fn fleet() {
     );
 }
 
-pub fn scale() {
-    let nginx = Nginx::start();
+pub fn large_configs() -> [(&'static str, String); 5] {
     let on_path = |number| {
         let mut limit = limit(&format!("match: {{method: GET, path: /r{number}/**}}"), AMPLE);
         limit["name"] = json!(number);
@@ -131,9 +135,16 @@ pub fn scale() {
         ("10000 overrides", overridden(10_000)),
         ("100000 overrides", overridden(100_000)),
     ];
-    let mut contenders = rows.map(|(label, limits)| nginx.behind(label, Setup::local(&config(limits)), 1));
-    // Keys whose paths are among the first 500, and whose overrides are among the first 10,000.
-    print("Large configs, on 1000 keys", &nginx, &mut contenders, |out| {
-        write_request(out, "", fastrand::u64(..500) + 5_000 * fastrand::u64(..2))
-    });
+    rows.map(|(label, limits)| (label, config(limits)))
+}
+
+/// Its key's path is among the first 500, and its override among the first 10,000.
+pub fn write_request_at_scale(out: &mut Vec<u8>) {
+    write_request(out, "", fastrand::u64(..500) + 5_000 * fastrand::u64(..2));
+}
+
+pub fn scale() {
+    let nginx = Nginx::start();
+    let mut contenders = large_configs().map(|(label, config)| nginx.behind(label, Setup::local(&config), 1));
+    print("Large configs, on 1000 keys", &nginx, &mut contenders, write_request_at_scale);
 }

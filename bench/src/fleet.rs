@@ -17,22 +17,31 @@ use crate::print_heading;
 /// Limitador's throughput against no filter in an earlier measurement, for runs without it.
 const RECORDED_PEER: f64 = 0.30;
 pub const AMPLE: u64 = 100_000_000;
+/// It is long enough that neither limiter ever gives up on its store.
+const PATIENT_MS: u64 = 5_000;
+/// Each has a name, its keys, the limit's count and the connections.
+pub const SCENARIOS: [(&str, u64, u64, usize); 4] = [
+    ("10 busy keys", 10, AMPLE, 32),
+    ("100000 spread keys", 100_000, AMPLE, 32),
+    ("flood on a refused key", 1, 5, 32),
+    ("lone requests", 100_000, AMPLE, 1),
+];
 const PERIOD_S: u64 = 365 * 86_400;
 
-pub fn dripgate(nginx: &Nginx, count: u64, change: impl FnOnce(&mut Setup)) -> Contender {
+pub fn dripgate(nginx: &Nginx, count: u64, change: impl FnOnce(Setup) -> Setup) -> Contender {
     let redis = Redis::start();
     let limit =
         format!("limits: {{name: a, key: header.x-api-key, algorithm: fixed_window, rate: {count}/{PERIOD_S}s}}");
-    let contender = nginx.behind("Dripgate", Setup::fleet(&limit, &redis).with(change), 1);
+    let contender = nginx.behind("Dripgate", change(Setup::fleet(&limit, &redis)), 1);
     Contender { redis: Some(redis), ..contender }
 }
 
-fn limitador(nginx: &Nginx, program: &Path, (label, storage): (&str, &str), count: u64) -> Contender {
+fn limitador(nginx: &Nginx, program: &Path, (label, storage): (&str, &str), count: u64, timeout_ms: u64) -> Contender {
     let (redis, port) = (Redis::start(), free_port());
     let mut setup = with_filter(json!({"name": "ratelimit", "typed_config": {
         "@type": "type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit",
         "domain": "bench",
-        "timeout": "5s",
+        "timeout": format!("{}s", timeout_ms as f64 / 1e3),
         "failure_mode_deny": true,
         "rate_limit_service": {"transport_api_version": "V3", "grpc_service": {"envoy_grpc": {"cluster_name": "service"}}},
     }}));
@@ -64,11 +73,18 @@ fn limitador(nginx: &Nginx, program: &Path, (label, storage): (&str, &str), coun
     Contender { redis: Some(redis), service: Some(service), ..contender }
 }
 
-/// Dripgate, and then the peer's two set-ups if it is there.
-fn limiters(nginx: &Nginx, peer: Option<&Path>, count: u64) -> Vec<Contender> {
+/// Dripgate, and then the peer's two set-ups if it is there. All refuse a request when their store times out.
+pub fn limiters(nginx: &Nginx, peer: Option<&Path>, count: u64, timeout_ms: u64) -> Vec<Contender> {
     let storages = [("Limitador", "redis"), ("Limitador, cached", "redis_cached")];
-    let peers = peer.into_iter().flat_map(|program| storages.map(|storage| limitador(nginx, program, storage, count)));
-    std::iter::once(dripgate(nginx, count, |_| ())).chain(peers).collect()
+    let peers = peer
+        .into_iter()
+        .flat_map(|program| storages.map(|storage| limitador(nginx, program, storage, count, timeout_ms)));
+    let ours = dripgate(nginx, count, |setup| setup.timeout_ms(timeout_ms).fields("on_store_failure: deny"));
+    std::iter::once(ours).chain(peers).collect()
+}
+
+pub fn peer() -> Option<PathBuf> {
+    std::env::var_os("LIMITADOR").filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
 /// Those that its clients sent, without those that their scripts made.
@@ -77,14 +93,13 @@ fn commands(contender: &Contender) -> u64 {
 }
 
 pub fn against_the_peer() {
-    let (nginx, peer) =
-        (Nginx::start(), std::env::var_os("LIMITADOR").filter(|path| !path.is_empty()).map(PathBuf::from));
+    let (nginx, peer) = (Nginx::start(), peer());
     if peer.is_none() {
         println!(
             "\nNo LIMITADOR=PATH was given. The peer stands at its recorded {RECORDED_PEER:.2} of no filter, which was not measured here."
         );
     }
-    limiters(&nginx, peer.as_deref(), 5).into_iter().for_each(Contender::prove);
+    limiters(&nginx, peer.as_deref(), 5, PATIENT_MS).into_iter().for_each(Contender::prove);
 
     let columns = [
         "Traffic",
@@ -98,15 +113,9 @@ pub fn against_the_peer() {
         "Redis scripts per request",
     ];
     print_heading("Fleet limits", &columns);
-    let scenarios = [
-        ("10 busy keys", 10, AMPLE, 32),
-        ("100000 spread keys", 100_000, AMPLE, 32),
-        ("flood on a refused key", 1, 5, 32),
-        ("lone requests", 100_000, AMPLE, 1),
-    ];
-    for (traffic, key_count, count, connections) in scenarios {
+    for (traffic, key_count, count, connections) in SCENARIOS {
         let mut contenders = vec![nginx.behind("no filter", no_filter(), 1)];
-        contenders.extend(limiters(&nginx, peer.as_deref(), count));
+        contenders.extend(limiters(&nginx, peer.as_deref(), count, PATIENT_MS));
         contenders.iter_mut().for_each(|contender| contender.load = Load::connect(contender.envoy.port, connections));
         let measure = if count == AMPLE { compare_admitted } else { compare };
         let measurements = measure(&nginx, &mut contenders, keys(key_count));
@@ -128,7 +137,7 @@ pub fn against_the_peer() {
     }
 
     print_heading("60000 requests on 10 keys with a limit of 2000 each", &["Filter", "Admitted", "From the limit"]);
-    for mut contender in limiters(&nginx, peer.as_deref(), 2_000) {
+    for mut contender in limiters(&nginx, peer.as_deref(), 2_000, PATIENT_MS) {
         let admitted = contender.send("", (0..60_000).map(|number| number % 10));
         println!("| {} | {admitted} | {:+} |", contender.label, admitted.cast_signed() - 20_000);
     }

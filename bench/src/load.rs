@@ -11,13 +11,15 @@ use mio::{Events, Interest, Poll, Token};
 pub struct Slice {
     pub admitted: u64,
     pub refused: u64,
+    /// Answers with any other status.
+    pub errors: u64,
     pub elapsed: Duration,
     pub latencies_us: Vec<u32>,
 }
 
 impl Slice {
     pub fn requests(&self) -> u64 {
-        self.admitted + self.refused
+        self.admitted + self.refused + self.errors
     }
 }
 
@@ -71,7 +73,7 @@ impl Load {
                 match status(&lane.received) {
                     Some(200) => slice.admitted += 1,
                     Some(429) => slice.refused += 1,
-                    Some(_) => panic!("{}", String::from_utf8_lossy(&lane.received)),
+                    Some(_) => slice.errors += 1,
                     None => continue,
                 }
                 lane.received.clear();

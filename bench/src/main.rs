@@ -9,13 +9,14 @@ mod fleet;
 mod load;
 mod local;
 mod modules;
+mod neighbours;
 mod plot;
 mod soak;
 mod work;
 
 use std::process::ExitCode;
 
-const MEASUREMENTS: [(&str, fn()); 11] = [
+const MEASUREMENTS: [(&str, fn()); 12] = [
     ("local", local::throughput),
     ("memory", costs::memory),
     ("calls", costs::per_request),
@@ -24,6 +25,7 @@ const MEASUREMENTS: [(&str, fn()); 11] = [
     ("features", features::local),
     ("scale", features::scale),
     ("fleet", fleet::against_the_peer),
+    ("neighbours", neighbours::beside_a_noisy_client),
     ("fleet-features", features::fleet),
     ("store-load", fleet::store_load),
     ("cli", cli::commands),

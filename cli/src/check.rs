@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use dripgate::config::{Config, Field, Policy};
+use serde_json::Value;
 
-use crate::config_file::{ConfigFile, Found};
+use crate::config_file::{ConfigFile, Found, walk};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -42,8 +43,9 @@ fn describe(file: &ConfigFile, found: &Found) -> Result<String> {
         return Ok(format!("{}: ok: the Redis adapter", file.yaml.name));
     };
     check_store_cluster(file, found, &policy)?;
+    let warnings = policy.warnings.iter().map(|warning| file.locate(found, warning));
     let warnings: String =
-        policy.warnings.iter().map(|warning| format!("warning: {}\n", file.locate(found, warning))).collect();
+        warnings.chain(short_op_timeouts(file, &policy)).map(|text| format!("warning: {text}\n")).collect();
     let (limits, fleet) = (policy.limits.len(), policy.limits.iter().filter(|limit| limit.is_fleet()).count());
     Ok(format!(
         "{warnings}{}: ok: {limits} limit{}, {fleet} of fleet scope",
@@ -63,4 +65,38 @@ fn check_store_cluster(file: &ConfigFile, found: &Found, policy: &Policy) -> Res
         bail!(file.locate(found, &Field::default().key("store").key("cluster").error(problem)));
     }
     Ok(())
+}
+
+/// Warns of each `redis_proxy` behind the adapter that gives up on Redis before a request does.
+fn short_op_timeouts(file: &ConfigFile, policy: &Policy) -> Vec<String> {
+    let mut warnings = Vec::new();
+    let Some(store) = &policy.store else {
+        return warnings;
+    };
+    for (document, value) in file.yaml.documents.iter().enumerate() {
+        walk(value, &mut Field::default(), &mut |value, field| {
+            let Some([adapter, proxy]) = value["filters"].as_array().map(Vec::as_slice) else {
+                return true;
+            };
+            let op_timeout = &proxy["typed_config"]["settings"]["op_timeout"];
+            if adapter.to_string().contains("redis_adapter")
+                && seconds(op_timeout).is_some_and(|seconds| seconds * 1e6 <= store.timeout_us as f64)
+            {
+                let field = field.key("filters").index(1).key("typed_config").key("settings").key("op_timeout");
+                warnings.push(format!(
+                    "{}:{}: op_timeout = {op_timeout}: is not above store.timeout, so a busy worker may take Redis for failed, \
+                     and a late reply is lost; write {}s",
+                    file.yaml.name,
+                    file.yaml.line(document, &field),
+                    crate::init::op_timeout_s(store),
+                ));
+            }
+            true
+        });
+    }
+    warnings
+}
+
+fn seconds(duration: &Value) -> Option<f64> {
+    duration.as_str()?.strip_suffix('s')?.parse().ok()
 }

@@ -126,7 +126,7 @@ impl ConfigArguments {
 }
 
 /// Visits the value, and what is inside each for which `visit` returns true.
-fn walk(value: &Value, field: &mut Field, visit: &mut dyn FnMut(&Value, &Field) -> bool) {
+pub fn walk(value: &Value, field: &mut Field, visit: &mut dyn FnMut(&Value, &Field) -> bool) {
     if !visit(value, field) {
         return;
     }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use dripgate::algorithm::SECOND_US;
-use dripgate::config::Policy;
+use dripgate::config::{Policy, Store};
 use dripgate::request::Attribute;
 use serde_json::Value;
 
@@ -73,6 +73,10 @@ fn address(text: &str) -> Result<String> {
     ))
 }
 
+pub fn op_timeout_s(store: &Store) -> u64 {
+    OP_TIMEOUT_S + store.timeout_us / SECOND_US
+}
+
 fn quoted(text: &str) -> String {
     Value::from(text).to_string()
 }
@@ -136,8 +140,7 @@ fn examples(platform: Platform, has_store: bool) -> Vec<(&'static str, &'static 
 fn fill_in(example: &str, arguments: &Arguments, policy: &Policy) -> String {
     let mut text = example.replace("dist/dripgate.wasm", "dripgate.wasm");
     if let Some(store) = &policy.store {
-        let op_timeout_s = OP_TIMEOUT_S + store.timeout_us / SECOND_US;
-        text = text.replace(&format!("op_timeout: {OP_TIMEOUT_S}s"), &format!("op_timeout: {op_timeout_s}s"));
+        text = text.replace(&format!("op_timeout: {OP_TIMEOUT_S}s"), &format!("op_timeout: {}s", op_timeout_s(store)));
         // The listener keeps its name, which no config refers to.
         text = text.replace("cluster_name: dripgate_store", &format!("cluster_name: {}", quoted(&store.cluster)));
         text = text.replace("name: dripgate_store # store.cluster", &format!("name: {}", quoted(&store.cluster)));

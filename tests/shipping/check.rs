@@ -41,6 +41,15 @@ fn a_set_up_that_cannot_work_is_refused() {
 }
 
 #[test]
+fn the_op_timeout_of_the_first_release_draws_a_warning() {
+    let fleet = std::fs::read_to_string(in_repo("envoy/fleet.yaml")).unwrap();
+    let line = 1 + fleet.lines().position(|line| line.contains("op_timeout: 4s")).unwrap();
+    let text =
+        Desk::new().write("f", fleet.replace("op_timeout: 4s", "op_timeout: 0.08s")).run("dripgate check f").unwrap();
+    assert_has(&text, &[&format!("warning: f:{line}: op_timeout = \"0.08s\""), "write 4s", "f: ok: 1 limit"]);
+}
+
+#[test]
 fn files_as_people_save_them_read_like_clean_ones() {
     let desk = Desk::new();
     let explain = |bytes: &str| desk.write("f", bytes).run("dripgate explain f -H 'k: v'").unwrap();

@@ -42,7 +42,7 @@ impl Redis {
         self.await_link();
     }
 
-    fn await_link(&self) {
+    pub fn await_link(&self) {
         eventually("the replica follows", || {
             self.query::<String>("INFO replication").contains("master_link_status:up")
         });
@@ -110,6 +110,13 @@ impl Redis {
     pub fn restart(&mut self) {
         self.process.kill();
         self.process = Process::serve(&mut self.command, &self.folder.path().join("log"), self.port);
+    }
+
+    /// It comes back with nothing, not even what it stored while it was a replica.
+    pub fn restart_empty(&mut self) {
+        self.process.kill();
+        let _ = std::fs::remove_file(self.folder.path().join("dump.rdb"));
+        self.restart();
     }
 
     pub fn url(&self) -> String {

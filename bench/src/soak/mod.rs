@@ -1,17 +1,21 @@
-//! Every feature at once on four workers, through pushes, upgrades and Redis's troubles, for `SOAK_SECONDS`.
+//! Every feature at once on four workers, through bursts, pushes, upgrades and failovers. Half of `SOAK_SECONDS`
+//! is spent on a primary with a replica, and half on a Cluster.
+
+mod stores;
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use dripgate_tests::burst::{burst, one_key};
 use dripgate_tests::client::{Connection, Message};
-use dripgate_tests::envoy::{Envoy, Setup};
-use dripgate_tests::redis::Redis;
+use dripgate_tests::envoy::Envoy;
 use dripgate_tests::upstream::Upstream;
 use dripgate_tests::{at_once, eventually, sleep_ms};
 
 use crate::{median, setting};
+use stores::{Cluster, Pair, Store};
 
 /// Each has a local limit and a fleet one, on the path of its name: its fields, its rate a second, and its burst.
 const LIMITS: [(&str, &str, u64, u64); 7] = [
@@ -30,11 +34,11 @@ fn config(push: u64) -> String {
         let rows = LIMITS.iter().map(|(name, fields, ..)| (*name, fields.to_string()));
         let others = [
             ("slots", format!("algorithm: concurrency, max: {SLOTS}")),
-            // It overflows the table. With the smallest share spent, its counters must be the ones to go.
+            // It overflows the table, with counters that have spent more than a window just begun.
             (
                 "churn",
                 format!(
-                    "key: header.k, rate: 2/minute, burst: 100, ban: 5s{}",
+                    "key: header.k, rate: 2/minute, ban: 5s{}",
                     if scope == "fleet" { ", on_store_failure: share" } else { "" }
                 ),
             ),
@@ -43,9 +47,11 @@ fn config(push: u64) -> String {
             format!("{{name: {scope}-{name}, scope: {scope}, match: {{path: /{scope}-{name}}}, {fields}}}")
         })
     };
-    let limits: Vec<String> = ["local", "fleet"].into_iter().flat_map(in_scope).collect();
+    let mut limits: Vec<String> = ["local", "fleet"].into_iter().flat_map(in_scope).collect();
+    limits
+        .push("{name: burst, match: {path: /direct}, key: header.k, rate: 1000/365d, algorithm: fixed_window}".into());
     format!(
-        "{{max_keys: 2000, on_store_failure: deny, exempt: {{path: /push-{push}}}, limits: [{}]}}",
+        "{{max_keys: 20000, on_store_failure: deny, exempt: {{path: /push-{push}}}, limits: [{}]}}",
         limits.join(",")
     )
 }
@@ -80,9 +86,7 @@ fn client(role: usize, port: u16, end: Instant, tally: &Tally) {
                 tally.add(&limit, &kept.send(&format!("GET /{limit} | x-reply: x-used: 2")));
             }
             6..8 => {
-                // A few keys come often enough to be banned.
-                let keys = if rng.u8(..10) == 0 { 5 } else { 500_000 };
-                tally.add(&named("churn"), &kept.send(&format!("GET /{} | k: {}", named("churn"), rng.u32(..keys))));
+                tally.add(&named("churn"), &kept.send(&format!("GET /{} | k: {}", named("churn"), rng.u32(..500_000))));
             }
             // Holds a slot, and leaves in the middle of the response.
             8..14 => {
@@ -115,24 +119,37 @@ fn client(role: usize, port: u16, end: Instant, tally: &Tally) {
     }
 }
 
-/// Returns how often Redis lost its data, and Envoy's resident MB after each round.
-fn make_trouble(envoy: &mut Envoy, redis: &mut Redis, end: Instant) -> (u64, Vec<f64>) {
+fn pause() {
+    sleep_ms(1_500);
+}
+
+/// While the store is healthy, none of a burst may get the 503 of `on_store_failure: deny`.
+fn send_bursts(envoy: &Envoy, round: u64) {
+    let on_one_key = burst(envoy.port, "/direct", one_key(&round.to_string(), 10_000));
+    let admitted = on_one_key.get(&200).copied().unwrap_or(0);
+    // The last units may be in another worker's lease.
+    assert!((950..=1_000).contains(&admitted) && on_one_key[&429] == 10_000 - admitted, "{on_one_key:?}");
+    let on_new_keys = burst(envoy.port, "/direct", (0..10_000).map(|key| format!("{round}-{key}")));
+    assert_eq!(on_new_keys, BTreeMap::from([(200, 10_000)]));
+}
+
+/// Returns how many rounds of trouble there were, and Envoy's resident MB after each.
+fn make_trouble(envoy: &mut Envoy, store: &mut dyn Store, end: Instant) -> (u64, Vec<f64>) {
     let (mut rounds, mut megabytes) = (0, Vec::new());
-    let pause = || sleep_ms(1_500);
     while Instant::now() < end {
         rounds += 1;
+        envoy.await_store(true);
         assert!(envoy.push(&config(2 * rounds)));
         pause();
-        redis.process.signal("STOP");
+        send_bursts(envoy, rounds);
+        store.server().process.signal("STOP");
         pause();
-        redis.process.signal("CONT");
+        store.server().process.signal("CONT");
         pause();
         envoy.upgrade_module(rounds as u8);
         assert!(envoy.push(&config(2 * rounds + 1)));
         pause();
-        redis.process.kill();
-        pause();
-        redis.restart();
+        store.fail_over();
         (0..3).for_each(|_| pause());
         megabytes.push(envoy.process.resident_bytes() as f64 / 1e6);
     }
@@ -140,21 +157,29 @@ fn make_trouble(envoy: &mut Envoy, redis: &mut Redis, end: Instant) -> (u64, Vec
 }
 
 pub fn run() {
-    let (mut redis, upstream, tally) = (Redis::start(), Upstream::start(), Tally::default());
-    let setup = Setup::fleet(&config(0), &redis).timeout_ms(250).upstream(&upstream).pushable();
+    let half = Duration::from_secs(setting("SOAK_SECONDS", 900) / 2);
+    println!("A primary and a replica:");
+    soak(&mut Pair::start(), half);
+    println!("A Cluster:");
+    soak(&mut Cluster::start(), half);
+}
+
+fn soak(store: &mut dyn Store, duration: Duration) {
+    let (upstream, tally) = (Upstream::start(), Tally::default());
+    let setup = store.setup().fields(&config(0)).direct_route().upstream(&upstream).pushable();
     let mut envoy = setup.with(|setup| setup.manager()["access_log"] = serde_json::json!([])).start();
     let (port, start) = (envoy.port, Instant::now());
-    let end = start + Duration::from_secs(setting("SOAK_SECONDS", 900));
+    let end = start + duration;
     let (rounds, megabytes) = std::thread::scope(|scope| {
         scope.spawn(|| at_once(16, |role| client(role, port, end, &tally)));
-        make_trouble(&mut envoy, &mut redis, end)
+        make_trouble(&mut envoy, store, end)
     });
     eventually("every request has its answer", || envoy.stat("proxy.downstream_rq_active") == 0);
     envoy.await_store(true);
 
     let answers = tally.answers.into_inner().unwrap();
     let seconds = (end - start).as_secs() + 1;
-    for (scope, fresh_starts) in [("local", 1), ("fleet", 1 + rounds)] {
+    for (scope, fresh_starts) in [("local", 1), ("fleet", 1 + 2 * rounds)] {
         for (name, _, rate, burst) in LIMITS {
             let ((answered, admitted), most) =
                 (answers[&format!("{scope}-{name}")], rate * seconds + burst * fresh_starts);
