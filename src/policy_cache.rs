@@ -4,6 +4,9 @@
 //! times a config's size in memory, which a VM never gives back, and stalls the worker meanwhile. So
 //! the first VM leaves the compiled policy in shared data, and the others only read it. Whatever is
 //! wrong with what they find there, they compile for themselves and get the same policy.
+//!
+//! Other plugins can read shared data, and a policy may hold API keys. So it is stored encrypted, under
+//! a key that only the config itself gives.
 
 use siphasher::sip128::SipHasher13;
 
@@ -41,7 +44,17 @@ fn slot_name(slot: usize) -> String {
 }
 
 fn short(key: &[u8; 16]) -> u64 {
-    u128::from_le_bytes(*key) as u64
+    SipHasher13::new_with_key(key).hash(b"directory").h1
+}
+
+/// Encrypts or decrypts, with SipHash in counter mode.
+fn apply_key_stream(bytes: &mut [u8], key: &[u8; 16]) {
+    let hasher = SipHasher13::new_with_key(key);
+    for (block, number) in bytes.chunks_mut(16).zip(0u64..) {
+        for (byte, mask) in block.iter_mut().zip(hasher.hash(&number.to_le_bytes()).as_bytes()) {
+            *byte ^= mask;
+        }
+    }
 }
 
 /// The policy's bytes end with this, which shows that they are whole and were compiled from this config.
@@ -52,7 +65,8 @@ fn checksum(policy: &[u8], key: &[u8; 16]) -> [u8; 16] {
 fn read(key: &[u8; 16], host: &dyn Host) -> Option<Config> {
     let slot =
         update_rows(host, DIRECTORY, |rows: &mut Vec<[u64; 2]>| rows.iter().position(|row| row[0] == short(key)))?;
-    let stored = host.get(&slot_name(slot)).value;
+    let mut stored = host.get(&slot_name(slot)).value;
+    apply_key_stream(&mut stored, key);
     let (policy, stored_checksum) = stored.split_last_chunk()?;
     if *stored_checksum != checksum(policy, key) {
         return None;
@@ -68,6 +82,7 @@ fn write(config: &Config, key: &[u8; 16], host: &dyn Host) {
         return;
     };
     stored.extend(checksum(&stored, key));
+    apply_key_stream(&mut stored, key);
     let now_us = host.monotonic_us();
     let slot = update_rows(host, DIRECTORY, |rows: &mut Vec<[u64; 2]>| {
         rows.truncate(SLOTS);
@@ -120,6 +135,7 @@ mod tests {
     fn a_policy_that_another_plugin_has_changed_is_compiled_again() {
         let host = MemoryHost::new(1);
         load_on(&host, &large_config(7));
+        assert!(memchr::memmem::find(&host.get(&slot_name(0)).value, b"key-1").is_none(), "it can read no API key");
         (&host as &dyn Host).update(&slot_name(0), |stored| stored[20_000] ^= 1);
         assert_eq!(load_on(&host, &large_config(7)), (7, true));
         assert_eq!(load_on(&host, &large_config(7)), (7, false));

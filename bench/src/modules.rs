@@ -12,7 +12,7 @@ use dripgate_tests::redis::Redis;
 use crate::compare::{compare, keys};
 use crate::contenders::{AMPLE, Contender, Nginx, ONE_LIMIT, PROOF, THREE_KEYS, THREE_LIMITS, dripgate};
 use crate::load::Load;
-use crate::{features, fleet, print_heading};
+use crate::{features, fleet, median, print_heading, setting};
 
 struct Builds {
     nginx: Nginx,
@@ -21,15 +21,22 @@ struct Builds {
 }
 
 impl Builds {
-    fn row(&self, name: &str, start: impl Fn(&Path) -> Contender, write: impl FnMut(&mut Vec<u8>)) {
+    fn row(&self, name: &str, start: impl Fn(&Path) -> Contender, mut write: impl FnMut(&mut Vec<u8>)) {
         if !name.contains(&self.wanted) {
             return;
         }
-        let mut contenders: Vec<_> = self.paths.iter().map(|path| start(path)).collect();
-        let measurements = compare(&self.nginx, &mut contenders, write);
-        let ratios: Vec<_> =
-            measurements[1..].iter().map(|other| format!("{:.3}", other.against(&measurements[0]))).collect();
-        println!("| {name} | {:.0} | {} |", measurements[0].rate(), ratios.join(", "));
+        // Two processes of one build can differ by several percent, so each build is started several times.
+        let (mut rates, mut ratios) = (Vec::new(), vec![Vec::new(); self.paths.len() - 1]);
+        for _ in 0..setting("STARTS", 5) {
+            let mut contenders: Vec<_> = self.paths.iter().map(|path| start(path)).collect();
+            let measurements = compare(&self.nginx, &mut contenders, &mut write);
+            rates.push(measurements[0].rate());
+            for (ratios, other) in ratios.iter_mut().zip(&measurements[1..]) {
+                ratios.push(other.against(&measurements[0]));
+            }
+        }
+        let ratios: Vec<_> = ratios.into_iter().map(|ratios| format!("{:.3}", median(ratios))).collect();
+        println!("| {name} | {:.0} | {} |", median(rates), ratios.join(", "));
     }
 
     fn local(&self, name: &str, setup: &Setup, workers: usize, write: impl FnMut(&mut Vec<u8>)) {

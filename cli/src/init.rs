@@ -17,7 +17,7 @@ const MODULE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/dripgate.wasm"))
 const CONFIG_MARK: &str = "# Dripgate's config";
 /// The examples' `op_timeout`, which must stay some seconds above `store.timeout`.
 const OP_TIMEOUT_S: u64 = 4;
-const EXAMPLE_IMAGE: &str = "registry.example.com/dripgate:0.1.0";
+const EXAMPLE_IMAGE: &str = "registry.example.com/dripgate:0.2.0";
 const EXAMPLE_UPSTREAM: &str = "{envoy_internal_address: {server_listener_name: demo}}";
 
 macro_rules! example {

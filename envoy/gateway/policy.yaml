@@ -12,7 +12,7 @@ spec:
       code:
         type: Image
         image:
-          url: registry.example.com/dripgate:0.1.0
+          url: registry.example.com/dripgate:0.2.0
       config: # Dripgate's config
         limits:
           - name: per-key

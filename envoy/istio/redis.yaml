@@ -78,7 +78,7 @@ spec:
                 code:
                   remote:
                     http_uri:
-                      uri: oci://registry.example.com/dripgate:0.1.0
+                      uri: oci://registry.example.com/dripgate:0.2.0
                       timeout: 30s
               configuration:
                 "@type": type.googleapis.com/google.protobuf.StringValue

@@ -130,7 +130,7 @@ pub struct ClientIp {
 pub struct Store {
     /// The Envoy cluster that leads to the Redis adapter.
     pub cluster: Optional<String>,
-    /// The longest that a request waits for Redis. Default: 100ms.
+    /// How long a request waits for Redis, not counting delays in a busy proxy. Default: 100ms.
     pub timeout: Optional<Duration>,
     /// Keys the digests, so that nobody without it can test a guess at a client's key.
     pub secret: Optional<String>,

@@ -150,8 +150,8 @@ impl Fleet {
                 if let Some(counter) = self.counters.get_mut(id) {
                     counter.on_overdue();
                 }
-                if let (ShardId::Unknown, Some(slot)) = (cargo.shard, slot) {
-                    self.shards.learn(*slot, ShardId::Silent);
+                if let Some(slot) = slot {
+                    self.shards.note_silence(*slot);
                 }
             }
         }
@@ -204,8 +204,8 @@ impl Fleet {
                     match (failure, slot) {
                         // A command with one key cannot cross slots, so sending it again would not help.
                         (Failure::CrossSlot, _) => result = Err(Failure::nonsense()),
-                        (_, Some(slot)) if failure.is_in_doubt() && cargo.shard == ShardId::Unknown => {
-                            self.shards.learn(slot, ShardId::Silent);
+                        (_, Some(slot)) if failure.is_in_doubt() => {
+                            self.shards.note_silence(slot);
                         }
                         _ => {}
                     }

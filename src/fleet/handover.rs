@@ -68,7 +68,7 @@ impl Handover {
             rows.retain(|[until_us, ..]| *until_us > now.monotonic_us);
             rows.extract_if(.., |[_, identity, ..]| places.contains_key(identity)).collect()
         });
-        ours.into_iter().filter_map(|row| decode(row, *places.get(&row[1])?, policy, table)).collect()
+        ours.into_iter().filter_map(|row| decode(row, *places.get(&row[1])?, policy, table, now)).collect()
     }
 }
 
@@ -90,12 +90,15 @@ fn encode(Claim { limit, digest, rule, .. }: &Claim, step: Step, policy: &Policy
 }
 
 /// Any plugin can write to shared data, so the numbers are checked.
-fn decode(row: Row, limit: usize, policy: &Policy, table: &Table) -> Option<(Claim, Step)> {
-    let [_, _, low, high, count, period_us, capacity, ban_us, code, units, extra] = row;
+fn decode(row: Row, limit: usize, policy: &Policy, table: &Table, now: Now) -> Option<(Claim, Step)> {
+    let [until_us, _, low, high, count, period_us, capacity, ban_us, code, units, extra] = row;
     let is_sound = [count, capacity].iter().all(|units| (1..=MAX_UNITS).contains(units))
         && (MILLISECOND_US..1 << 45).contains(&period_us)
         && [ban_us, units, extra].iter().all(|number| *number < 1 << 53);
-    let step = Step::from_numbers([code, units, extra])?;
+    let mut step = Step::from_numbers([code, units, extra])?;
+    if let Step::Ban { us } = &mut step {
+        *us = us.saturating_sub((now.monotonic_us + KEEP_US).saturating_sub(until_us));
+    }
     if !is_sound || matches!(step, Step::Take { .. } | Step::Lease { .. }) {
         return None;
     }

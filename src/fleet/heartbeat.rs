@@ -58,10 +58,10 @@ pub struct Health {
 }
 
 impl Health {
-    pub fn new(now: Now) -> Self {
+    pub fn new(table: &Table, now: Now) -> Self {
         Self {
             status: Status::Unproven { failed_rounds: 0 },
-            routing: Routing::new(),
+            routing: Routing::new(table),
             round: Round::default(),
             // Listeners, the adapter's among them, start after the filter is configured.
             next_round_us: now.monotonic_us + DOUBT_US,
@@ -134,8 +134,8 @@ impl Health {
 
     /// Each heartbeat is a call of its own, so that a stalled shard holds up no other.
     fn begin_round(&mut self, table: &Table, now: Now) {
-        let period_us = (table.proxy().proxies * PERIOD_US_PER_PROXY).clamp(MIN_PERIOD_US, MAX_PERIOD_US);
-        let (route, proxy, life_us) = (self.route(), table.proxy().id, Some(3 * period_us + 2 * SECOND_US));
+        let period_us = period_us(table.proxy().proxies);
+        let (route, proxy, life_us) = (self.route(), table.proxy().id, Some(member_life_us(table.proxy().proxies)));
         let copies = if route.is_cluster() { MEMBER_COPIES } else { 1 };
         let scouts = self.routing.scouts(matches!(self.status, Status::Suspect | Status::Down));
         let mut unsent: Vec<Heartbeat> =
@@ -181,7 +181,7 @@ impl Health {
             self.status = Status::Up;
         }
         let is_stale = own.iter().any(|(heartbeat, _)| heartbeat.route != self.route());
-        let change = if is_stale { Change::Rerouted } else { self.routing.on_round(&own, &scouts) };
+        let change = if is_stale { Change::Rerouted } else { self.routing.on_round(&own, &scouts, table) };
         match change {
             Change::Rerouted => {
                 self.next_round_us = now.monotonic_us + DOUBT_US;
@@ -210,7 +210,12 @@ impl Health {
     /// Sets the gauges, and writes one log line for the whole proxy when the store fails or is back.
     fn report(&self, members: Option<u64>, problem: Option<String>, table: &mut Table, now: Now) {
         let is_news = table.update_proxy(|proxy| {
-            proxy.proxies = members.map_or(proxy.proxies, |members| members.clamp(1, 1 << 20));
+            // After an outage the list is short until every proxy is back, and a share of it would be too large.
+            let is_settled = !proxy.store_failed
+                && now.monotonic_us >= proxy.store_changed_us.saturating_add(member_life_us(proxy.proxies));
+            if let Some(members) = members {
+                proxy.proxies = members.clamp(if is_settled { 1 } else { proxy.proxies }, 1 << 20);
+            }
             // A round that began before another worker's news says nothing newer.
             let is_news = proxy.store_failed != problem.is_some() && self.round.started_us >= proxy.store_changed_us;
             if is_news {
@@ -229,6 +234,15 @@ impl Health {
             );
         }
     }
+}
+
+fn period_us(proxies: u64) -> u64 {
+    (proxies * PERIOD_US_PER_PROXY).clamp(MIN_PERIOD_US, MAX_PERIOD_US)
+}
+
+/// A proxy stays a member although two rounds in a row fail.
+fn member_life_us(proxies: u64) -> u64 {
+    3 * period_us(proxies) + 2 * SECOND_US
 }
 
 /// The most members that any copy of the list has, and what is wrong, in words for the log.

@@ -107,7 +107,7 @@ pub struct Fleet {
 
 impl Fleet {
     /// Returns `None` for a policy with no fleet limit.
-    pub fn new(policy: &Rc<Policy>, holder: u64, now: Now) -> Option<Self> {
+    pub fn new(policy: &Rc<Policy>, holder: u64, table: &Table, now: Now) -> Option<Self> {
         let store = policy.store.as_ref()?;
         if !policy.limits.iter().any(|limit| limit.is_fleet()) {
             return None;
@@ -116,7 +116,7 @@ impl Fleet {
             context: FleetContext {
                 policy: policy.clone(),
                 holder,
-                health: Health::new(now),
+                health: Health::new(table, now),
                 store_clock: StoreClock::new(now),
                 wait_clock: WaitClock::new(store.timeout_us),
                 waiters: 0,
@@ -137,6 +137,11 @@ impl Fleet {
     /// When a request that first needs the store now must stop waiting for it.
     pub fn deadline(&self, now: Now) -> WaitTime {
         self.context.wait_clock.deadline(now)
+    }
+
+    /// Every request of the worker is reported here, because many between two ticks show that it is busy.
+    pub fn note_request(&mut self) {
+        self.context.wait_clock.note_request();
     }
 
     pub fn remembered_refusal(&mut self, claim: &Claim, now: Now) -> Option<Outcome> {
@@ -223,7 +228,7 @@ impl Fleet {
         }
         for (claim, step) in self.handover.take(&self.context.policy, table, now) {
             let counter = self.counters.entry(claim.counter).or_insert_with(|| self.context.new_counter(&claim));
-            counter.adopt(claim.rule, step);
+            counter.adopt(claim.rule, step, now);
             self.reschedule(claim.counter, table, now);
         }
     }
@@ -263,11 +268,13 @@ impl Fleet {
             counter.queued = Some((shard.id, priority));
             shard.push(id, priority);
         }
-        if let Some(deadline) = counter.next_deadline(shard)
-            && counter.deadline.is_none_or(|set| deadline < set)
-        {
-            counter.deadline = Some(deadline);
-            self.deadlines.push(Reverse((deadline, id)));
+        match counter.next_deadline(shard) {
+            Some(deadline) if counter.deadline.is_none_or(|set| deadline < set) => {
+                counter.deadline = Some(deadline);
+                self.deadlines.push(Reverse((deadline, id)));
+            }
+            Some(_) => {}
+            None => counter.deadline = None,
         }
         match counter.next_timer_us(now) {
             Some(at_us) if counter.timer_us.is_none_or(|set_us| at_us < set_us) => {
@@ -285,7 +292,11 @@ impl Fleet {
 
     /// The wait clock needs frequent ticks, so it runs only while something may run out of time.
     fn rest_if_idle(&mut self, now: Now) {
-        if self.context.waiters == 0 && self.calls.iter().all(Call::is_overdue) {
+        if self.context.waiters > 0 {
+            return;
+        }
+        self.deadlines.clear();
+        if self.calls.iter().all(Call::is_overdue) {
             self.context.wait_clock.stop(now);
         }
     }

@@ -43,6 +43,26 @@ impl PendingWrites {
         self.units_in_doubt += units;
     }
 
+    /// Refunds of charges that were made together become one, since each makes Redis read a whole log.
+    pub fn push(&mut self, rule: Rule, step: Step) {
+        if let (Step::Refund { units, mark }, Some((last_rule, Step::Refund { units: sum, mark: last_mark }))) =
+            (step, self.writes.back_mut())
+            && (rule, mark) == (*last_rule, *last_mark)
+        {
+            *sum += units;
+        } else {
+            self.writes.push_back((rule, step));
+        }
+    }
+
+    /// Keeps a write that was taken out at this monotonic time and not carried out. A ban goes on running out.
+    pub fn restore(&mut self, rule: Rule, step: Step, taken_us: u64) {
+        match step {
+            Step::Ban { us } => self.banned_until_us = Some(taken_us + us),
+            _ => self.writes.push_front((rule, step)),
+        }
+    }
+
     pub fn slots(&self) -> u64 {
         self.slots
     }
@@ -94,15 +114,30 @@ impl PendingWrites {
         [usage_us, self.banned_until_us, slots_us].into_iter().flatten().min()
     }
 
-    /// Removes and returns up to `most` of the writes that must happen at most once.
-    pub fn drain(&mut self, most: usize, rule: &Rule, clock: &StoreClock, now: Now) -> Vec<(Rule, Step)> {
+    /// Removes and returns up to `most` of the writes that must happen at most once, with up to
+    /// `most_refunds` refunds among them.
+    pub fn drain(
+        &mut self,
+        (most, most_refunds): (usize, usize),
+        rule: &Rule,
+        clock: &StoreClock,
+        now: Now,
+    ) -> Vec<(Rule, Step)> {
         if let Some(usage) = self.usage.take() {
             let steps = usage.into_steps(&mut self.units_in_doubt, clock, now);
             self.writes.extend(steps.into_iter().map(|step| (*rule, step)));
         }
         if let Some(until_us) = self.banned_until_us.take() {
-            self.writes.push_back((*rule, Step::Ban { us: until_us.saturating_sub(now.monotonic_us) }));
+            self.writes.push_front((*rule, Step::Ban { us: until_us.saturating_sub(now.monotonic_us) }));
         }
-        self.writes.drain(..self.writes.len().min(most)).collect()
+        let (mut steps, mut refunds) = (Vec::with_capacity(self.writes.len().min(most) + 1), 0);
+        while steps.len() < most
+            && refunds < most_refunds
+            && let Some((rule, step)) = self.writes.pop_front()
+        {
+            refunds += usize::from(matches!(step, Step::Refund { .. }));
+            steps.push((rule, step));
+        }
+        steps
     }
 }

@@ -5,6 +5,7 @@
 //! round also sends scouts: heartbeats by other routes, which change nothing.
 
 use crate::store::{Answer, Failure, Heartbeat, MEMBER_COPIES, Route};
+use crate::table::{Record, Table};
 
 /// How many other first keys a round tries.
 const SCOUTS: usize = 8;
@@ -29,8 +30,24 @@ pub struct Routing {
 }
 
 impl Routing {
-    pub fn new() -> Self {
-        Self { route: Route::Server { lead: 0 }, last_lead: 0, replicas_in_a_row: 0 }
+    /// Starts from the detour that the proxy last found, so that a config push does not have to find it again.
+    pub fn new(table: &Table) -> Self {
+        let route = match table.update_rows(Record::Route, |rows: &mut Vec<[u64; 2]>| rows.first().copied()) {
+            Some([_, 1]) => Route::ClusterBySeeds,
+            Some([lead, _]) => Route::Server { lead: usize::try_from(lead).unwrap_or(0) },
+            None => Route::Server { lead: 0 },
+        };
+        Self { route, last_lead: 0, replicas_in_a_row: 0 }
+    }
+
+    /// A Cluster shows itself at once, so that route is not kept: the store may be another by the next push.
+    fn remember(&self, table: &Table) {
+        let row = match self.route {
+            Route::Server { lead } => [lead as u64, 0],
+            Route::Cluster => [0, 0],
+            Route::ClusterBySeeds => [0, 1],
+        };
+        table.update_rows(Record::Route, |rows| *rows = vec![row]);
     }
 
     /// The routes and copies that scouts should try in the next round.
@@ -52,7 +69,7 @@ impl Routing {
     }
 
     /// Takes a round's heartbeats by the route in use, and its scouts.
-    pub fn on_round(&mut self, own: &[Probe], scouts: &[Probe]) -> Change {
+    pub fn on_round(&mut self, own: &[Probe], scouts: &[Probe], table: &Table) -> Change {
         let answered = |probes: &[Probe]| probes.iter().filter(|(_, result)| result.is_ok()).count();
         let is_replica = |(_, result): &Probe| *result == Err(Failure::ReadOnly);
         let better = match self.route {
@@ -68,6 +85,7 @@ impl Routing {
         };
         if let Some(route) = better {
             self.route = route;
+            self.remember(table);
             self.replicas_in_a_row = 0;
             return Change::Rerouted;
         }

@@ -231,6 +231,13 @@ impl Shards {
         }
     }
 
+    /// A slot that has never answered may have been taken for the wrong node's, whose calls it must not stall again.
+    pub fn note_silence(&mut self, slot: u16) {
+        if let Err(at) = self.slots.binary_search_by_key(&slot, |(slot, _)| *slot) {
+            self.slots.insert(at, (slot, ShardId::Silent));
+        }
+    }
+
     /// The shard whose call may leave first, and from what monotonic time.
     pub fn next_to_send(&self) -> Option<(u64, ShardId)> {
         self.shards.iter().filter_map(|shard| Some((shard.send_at_us()?, shard.id))).min_by_key(|(at_us, _)| *at_us)

@@ -10,6 +10,8 @@ use crate::table::Now;
 const TICK_US: u64 = 2 * MILLISECOND_US;
 /// An idle worker's ticks may be this far apart, because Envoy's timers follow the kernel's coarse clock.
 const ON_TIME_US: u64 = 6 * MILLISECOND_US;
+/// A tick that is on time may hide a few long turns, if the worker had this many requests since the last.
+const BUSY_REQUESTS: u64 = 32;
 /// However long the turns are, a request waits for this many of them.
 const TURNS_PER_TIMEOUT: u64 = 32;
 /// How long the worst lag is remembered.
@@ -25,13 +27,21 @@ pub struct WaitClock {
     counted_us: u64,
     /// The monotonic time of that tick, or `None` while the clock is stopped.
     ticked_us: Option<u64>,
+    requests_since_tick: u64,
     worst_lag_us: u64,
     forget_lag_at_us: u64,
 }
 
 impl WaitClock {
     pub fn new(timeout_us: u64) -> Self {
-        Self { timeout_us, counted_us: 0, ticked_us: None, worst_lag_us: 0, forget_lag_at_us: 0 }
+        Self {
+            timeout_us,
+            counted_us: 0,
+            ticked_us: None,
+            requests_since_tick: 0,
+            worst_lag_us: 0,
+            forget_lag_at_us: 0,
+        }
     }
 
     pub fn timeout_us(&self) -> u64 {
@@ -64,7 +74,14 @@ impl WaitClock {
     }
 
     pub fn start(&mut self, now: Now) {
-        self.ticked_us.get_or_insert(now.monotonic_us);
+        if self.ticked_us.is_none() {
+            self.ticked_us = Some(now.monotonic_us);
+            self.requests_since_tick = 0;
+        }
+    }
+
+    pub fn note_request(&mut self) {
+        self.requests_since_tick += 1;
     }
 
     pub fn stop(&mut self, now: Now) {
@@ -80,12 +97,13 @@ impl WaitClock {
             self.forget_lag_at_us = now.monotonic_us + LAG_MEMORY_US;
         }
         self.ticked_us = self.ticked_us.and(Some(now.monotonic_us));
+        self.requests_since_tick = 0;
     }
 
     /// Splits the time since the last tick into what counts as the store's and what is the worker's lag.
     fn since_tick(&self, now: Now) -> (u64, u64) {
         let elapsed_us = self.ticked_us.map_or(0, |ticked_us| now.monotonic_us.saturating_sub(ticked_us));
-        if elapsed_us <= ON_TIME_US {
+        if elapsed_us <= ON_TIME_US && self.requests_since_tick < BUSY_REQUESTS {
             return (elapsed_us, 0);
         }
         let store_us = elapsed_us.min(self.timeout_us / TURNS_PER_TIMEOUT);

@@ -59,7 +59,7 @@ impl Limiter {
         let table = Table::new(host, &policy, default_namespace);
         let now = table.now();
         Self {
-            fleet: Fleet::new(&policy, holder, now),
+            fleet: Fleet::new(&policy, holder, &table, now),
             sharing: Sharing::new(&policy, now),
             local: Local::new(holder),
             policy,
@@ -87,6 +87,9 @@ impl Limiter {
     ) -> Decision {
         if let Some(sharing) = &mut self.sharing {
             sharing.on_request(reader.request.properties, &self.policy, &mut self.table);
+        }
+        if let Some(fleet) = &mut self.fleet {
+            fleet.note_request();
         }
         let mut stream = self.open(reader, watch);
         let decision = self.advance(id, &mut stream);

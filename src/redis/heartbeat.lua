@@ -16,6 +16,7 @@ else
   is_full = type(redis.pcall('ZADD', members, now_ms + life_ms, ARGV[1])) == 'table'
   redis.call('ZREMRANGEBYSCORE', members, '-inf', now_ms)
   if is_full then redis.call('ZADD', members, now_ms + life_ms, ARGV[1]) end
-  redis.call('EXPIRE', members, 120)
+  -- The list outlasts its members by a week, because it shows which server is a promoted replica.
+  redis.call('EXPIRE', members, 604800)
 end
 return struct.pack('<ddd', now, redis.call('ZCARD', members), is_full and 1 or 0)

@@ -6,7 +6,7 @@
 use foldhash::HashMap;
 use siphasher::sip::SipHasher13;
 
-use super::Config;
+use super::{Config, read_configs};
 use crate::config::{Limit, Policy};
 use crate::table::{Now, Record, Table};
 
@@ -23,6 +23,8 @@ pub struct Newcomer {
     pub id: u64,
     pub loaded_us: u64,
     pub address: u64,
+    /// Whether the same config has served before and been gone since, as in a rollback.
+    pub is_back: bool,
 }
 
 fn update<T>(table: &Table, change: impl Fn(&mut Vec<Binding>) -> T) -> T {
@@ -37,9 +39,11 @@ fn update<T>(table: &Table, change: impl Fn(&mut Vec<Binding>) -> T) -> T {
 }
 
 /// Returns each limit's alias, and stores those that are new.
-pub fn bind(newcomer: &Newcomer, configs: &[Config], policy: &Policy, table: &Table, now: Now) -> Vec<u64> {
-    let configs: HashMap<u64, &Config> = configs.iter().map(|config| (config.id, config)).collect();
+pub fn bind(newcomer: &Newcomer, policy: &Policy, table: &Table, now: Now) -> Vec<u64> {
     update(table, |bindings| {
+        // They are read after the bindings, so that a config which has just been bound is among them.
+        let configs = read_configs(table);
+        let configs: HashMap<u64, &Config> = configs.iter().map(|config| (config.id, config)).collect();
         let mut by_identity: HashMap<u64, Vec<(Binding, &Config)>> = HashMap::default();
         bindings.retain(|binding| configs.contains_key(&binding.config));
         for binding in bindings.iter() {
@@ -48,46 +52,61 @@ pub fn bind(newcomer: &Newcomer, configs: &[Config], policy: &Policy, table: &Ta
         let mut aliases = Vec::new();
         for limit in &policy.limits {
             let others = by_identity.get(&limit.identity).map_or(&[][..], Vec::as_slice);
-            let own = others.iter().find(|(binding, _)| binding.config == newcomer.id);
-            let alias = own.map_or_else(|| choose(limit, others, newcomer, now), |(binding, _)| binding.alias);
-            if own.is_none() {
-                bindings.push(Binding { config: newcomer.id, identity: limit.identity, numbers: limit.numbers, alias });
-            }
-            aliases.push(alias);
+            let own =
+                others.iter().find(|(binding, _)| binding.config == newcomer.id).map(|(binding, _)| binding.alias);
+            aliases.push(match own {
+                Some(alias) if newcomer.is_back => predecessor(others, newcomer).unwrap_or(alias),
+                Some(alias) => alias,
+                None => choose(limit, others, newcomer, now),
+            });
+        }
+        bindings.retain(|binding| binding.config != newcomer.id);
+        for (limit, alias) in policy.limits.iter().zip(&aliases) {
+            bindings.push(Binding {
+                config: newcomer.id,
+                identity: limit.identity,
+                numbers: limit.numbers,
+                alias: *alias,
+            });
         }
         // What a config that is gone has handed on would only grow the record with every push.
         let began_us: HashMap<u64, u64> = bindings.iter().fold(HashMap::default(), |mut latest, binding| {
             let began_us = latest.entry(binding.alias).or_default();
-            *began_us = configs[&binding.config].began_us.max(*began_us);
+            *began_us = configs.get(&binding.config).map_or(0, |config| config.began_us).max(*began_us);
             latest
         });
         bindings.retain(|binding| {
-            let config = configs[&binding.config];
-            config.may_be_alive(now) || config.began_us == began_us[&binding.alias]
+            let is_needed = |config: &&Config| config.may_be_alive(now) || config.began_us == began_us[&binding.alias];
+            configs.get(&binding.config).is_some_and(is_needed)
         });
         aliases
     })
 }
 
+/// Of the bindings that are wanted, the alias of the config that began last.
+fn latest(bindings: &[(Binding, &Config)], is_wanted: impl Fn(&Binding, &Config) -> bool) -> Option<u64> {
+    let wanted = bindings.iter().filter(|(binding, config)| is_wanted(binding, config));
+    wanted.max_by_key(|(_, config)| config.began_us).map(|(binding, _)| binding.alias)
+}
+
+/// The alias of the config that the newcomer replaces.
+fn predecessor(others: &[(Binding, &Config)], newcomer: &Newcomer) -> Option<u64> {
+    latest(others, |_, config| {
+        let has_served_here = config.addresses & newcomer.address == newcomer.address;
+        config.id != newcomer.id && has_served_here && config.began_us <= newcomer.loaded_us
+    })
+}
+
 /// `others` are the bindings that other configs have for this limit.
 fn choose(limit: &Limit, others: &[(Binding, &Config)], newcomer: &Newcomer, now: Now) -> u64 {
-    let latest = |is_wanted: &dyn Fn(&Binding, &Config) -> bool| {
-        let wanted = others.iter().filter(|(binding, config)| is_wanted(binding, config));
-        wanted.max_by_key(|(_, config)| config.began_us).map(|(binding, _)| binding.alias)
-    };
-    let is_predecessor = |config: &Config| {
-        config.addresses & newcomer.address == newcomer.address && config.began_us <= newcomer.loaded_us
-    };
-    if let Some(alias) = latest(&|binding, config| config.is_alive(now) && binding.numbers == limit.numbers) {
-        return alias;
-    }
-    if let Some(alias) = latest(&|_, config| is_predecessor(config)) {
+    let same_numbers = latest(others, |binding, config| config.is_alive(now) && binding.numbers == limit.numbers);
+    if let Some(alias) = same_numbers.or_else(|| predecessor(others, newcomer)) {
         return alias;
     }
     if others.iter().any(|(_, config)| config.is_alive(now)) {
         return fresh_alias(limit.identity, limit.numbers);
     }
-    latest(&|_, _| true).unwrap_or(limit.identity)
+    latest(others, |_, _| true).unwrap_or(limit.identity)
 }
 
 /// Gives `older` fresh counters wherever it shares them with `newer` under other numbers. Says whether it did.

@@ -67,6 +67,10 @@ impl Config {
     }
 }
 
+fn read_configs(table: &Table) -> Vec<Config> {
+    table.update_rows(Record::Configs, |rows| rows.iter().copied().map(Config::from_row).collect())
+}
+
 /// Where and when one request arrived.
 #[derive(Clone, Copy)]
 struct Sample {
@@ -135,7 +139,10 @@ impl Sharing {
             return;
         }
         self.addresses |= sample.address;
+        let is_back =
+            is_first && read_configs(table).iter().any(|config| config.id == self.id && !config.may_be_alive(now));
         let configs = self.update(table, now, |own| {
+            own.generation = own.generation.wrapping_add(is_back.into());
             // The same config may have served before, been replaced, and now be pushed again.
             if is_first && own.began_us < self.loaded_us {
                 own.began_us = now.monotonic_us;
@@ -143,7 +150,7 @@ impl Sharing {
             }
         });
         if is_first {
-            self.bind(&configs, sample, policy, table, now);
+            self.bind(&configs, sample, is_back, policy, table, now);
         }
     }
 
@@ -169,7 +176,7 @@ impl Sharing {
             }
         }
         if self.own(&configs).generation != self.generation {
-            self.bind(&configs, newest, policy, table, now);
+            self.bind(&configs, newest, false, policy, table, now);
         }
     }
 
@@ -184,10 +191,18 @@ impl Sharing {
         configs.iter().find(|config| config.id == self.id).copied().unwrap_or_default()
     }
 
-    fn bind(&mut self, configs: &[Config], sample: Sample, policy: &Policy, table: &mut Table, now: Now) {
+    fn bind(
+        &mut self,
+        configs: &[Config],
+        sample: Sample,
+        is_back: bool,
+        policy: &Policy,
+        table: &mut Table,
+        now: Now,
+    ) {
         self.generation = self.own(configs).generation;
-        let newcomer = bindings::Newcomer { id: self.id, loaded_us: self.loaded_us, address: sample.address };
-        let aliases = bindings::bind(&newcomer, configs, policy, table, now);
+        let newcomer = bindings::Newcomer { id: self.id, loaded_us: self.loaded_us, address: sample.address, is_back };
+        let aliases = bindings::bind(&newcomer, policy, table, now);
         table.use_aliases(&policy.limits, &aliases);
     }
 

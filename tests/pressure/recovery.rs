@@ -81,14 +81,18 @@ fn a_demoted_primary_is_left_by_adapters_in_other_envoys_too() {
 #[test]
 fn a_name_with_a_primary_and_a_replica_leads_to_whichever_is_the_primary() {
     let (_alone, (mut first, second)) = (alone(), Redis::with_replica());
-    let envoy = shipped("fleet", LIMIT, 0).redis_servers(&[first.port, second.port]).start();
+    let mut envoy = shipped("fleet", LIMIT, 0).redis_servers(&[first.port, second.port]).pushable().start();
     let mut admitted = await_recovery(&envoy, "the start");
-    first.hand_over_to(&second);
-    admitted += await_recovery(&envoy, "a failover");
-    second.hand_over_to(&first);
-    admitted += await_recovery(&envoy, "a failover back");
+    for (max_keys, from, to) in [(1_000, &first, &second), (2_000, &second, &first)] {
+        from.hand_over_to(to);
+        admitted += await_recovery(&envoy, "a failover");
+        assert!(envoy.push(&format!("max_keys: {max_keys}")));
+        assert_eq!(envoy.passes(20, "GET / | k: after a push"), 20);
+        admitted += 20;
+    }
     first.await_replica();
     first.process.kill();
+    assert!(second.query::<u64>("TTL dripgate:demo:{a}") > 86_400, "it is known however late it is promoted");
     second.query::<()>("REPLICAOF NO ONE");
     admitted += await_recovery(&envoy, "the primary's death");
     assert_eq!(second.spent("a"), admitted);

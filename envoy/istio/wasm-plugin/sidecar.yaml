@@ -12,7 +12,7 @@ spec:
     - mode: SERVER
   # After tokens are verified, so that their claims can be read.
   phase: AUTHZ
-  url: oci://registry.example.com/dripgate:0.1.0
+  url: oci://registry.example.com/dripgate:0.2.0
   failStrategy: FAIL_RELOAD
   pluginConfig: # Dripgate's config
     limits:

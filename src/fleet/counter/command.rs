@@ -14,6 +14,8 @@ use crate::table::{Now, Table};
 /// The most claims, and the most writes, in one command.
 const MAX_TAKES: usize = 256;
 const MAX_WRITES: usize = 256;
+/// Each makes Redis read the whole log, and one command must not keep it busy for long.
+const MAX_REFUNDS_TO_A_LOG: usize = 16;
 const MAX_BACKOFF_US: u64 = 8 * SECOND_US;
 /// A command may meet a Cluster, lack the script and come too late, each once and the last again.
 const MAX_RETRIES: u8 = 4;
@@ -79,7 +81,8 @@ impl RemoteCounter {
         if !self.waiters.is_empty() {
             self.end_lease();
         }
-        let mut steps = self.pending.drain(MAX_WRITES, &rule, &context.store_clock, now);
+        let most_refunds = if rule.algorithm.is_set() { MAX_REFUNDS_TO_A_LOG } else { MAX_WRITES };
+        let mut steps = self.pending.drain((MAX_WRITES, most_refunds), &rule, &context.store_clock, now);
         command.writes = steps.len();
         if let Some(units) = self.pending.slots_to_state() {
             steps.push((rule, Step::Hold { units, holder: context.holder }));
@@ -137,18 +140,9 @@ impl RemoteCounter {
             Ok(Answer::TooLate { .. }) | Err(Failure::CrossSlot | Failure::NoScript) if may_retry => {
                 self.retry(command, &change, context, now);
             }
-            Err(failure) if !failure.is_in_doubt() => {
-                self.back_off(&command, false, now);
-                self.take_back(command, &change);
-            }
-            Ok(Answer::TooLate { .. }) => {
-                self.back_off(&command, false, now);
-                self.take_back(command, &change);
-            }
-            Ok(_) | Err(_) => {
-                self.back_off(&command, true, now);
-                self.give_up(command, context, table, now);
-            }
+            Ok(Answer::TooLate { .. }) => self.fail(command, &change, false, context, table, now),
+            Ok(_) => self.fail(command, &change, true, context, table, now),
+            Err(failure) => self.fail(command, &change, failure.is_in_doubt(), context, table, now),
         }
         if rule.algorithm == Algorithm::Concurrency {
             self.pending.restate_slots(now);
@@ -165,15 +159,36 @@ impl RemoteCounter {
         self.take_back(command, change);
     }
 
-    fn back_off(&mut self, command: &InFlight, needs_probe: bool, now: Now) {
+    fn fail(
+        &mut self,
+        command: InFlight,
+        change: &Change,
+        in_doubt: bool,
+        context: &mut FleetContext,
+        table: &Table,
+        now: Now,
+    ) {
+        // These refunds were made while the store seemed well, so the table's copy has yet to see them.
+        if command.last_backoff_us == 0 {
+            for (_, step) in &change.steps[..command.writes] {
+                if matches!(step, Step::Refund { .. }) {
+                    fallback::mirror(&self.claim, *step, context, table, now);
+                }
+            }
+        }
         let delay_us = (2 * command.last_backoff_us).clamp(PAUSE_US, MAX_BACKOFF_US);
-        self.state = State::BackingOff(Backoff { since_us: now.monotonic_us, delay_us, needs_probe });
+        self.state = State::BackingOff(Backoff { since_us: now.monotonic_us, delay_us, needs_probe: in_doubt });
+        if in_doubt {
+            self.give_up(command, context, table, now);
+        } else {
+            self.take_back(command, change);
+        }
     }
 
     /// The command did nothing, so its writes and its waiters go back to the front.
     fn take_back(&mut self, command: InFlight, change: &Change) {
-        for write in change.steps[..command.writes].iter().rev() {
-            self.pending.writes.push_front(*write);
+        for (rule, step) in change.steps[..command.writes].iter().rev() {
+            self.pending.restore(*rule, *step, command.sent_us);
         }
         for waiter in command.waiters.into_iter().rev() {
             let place = self.waiters.partition_point(|other| other.ticket.deadline < waiter.ticket.deadline);
@@ -264,7 +279,7 @@ impl RemoteCounter {
             if rule.algorithm.is_bucket() {
                 units = units.min(rule.refill((command.sent_us + standing.reset_us).saturating_sub(now.monotonic_us)));
             }
-            self.pending.writes.push_back((*rule, Step::Refund { units, mark }));
+            self.pending.push(*rule, Step::Refund { units, mark });
         }
     }
 }

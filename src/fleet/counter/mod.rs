@@ -178,7 +178,7 @@ impl RemoteCounter {
         } else if receipt.source == Source::Fleet {
             self.remembered = None;
             for step in settlement.steps(claim, receipt) {
-                self.pending.writes.push_back((claim.rule, step));
+                self.pending.push(claim.rule, step);
                 if is_copy_in_use {
                     fallback::mirror(claim, step, context, table, now);
                 }
@@ -193,8 +193,11 @@ impl RemoteCounter {
     }
 
     /// Takes over a write that an earlier config could not send.
-    pub fn adopt(&mut self, rule: Rule, step: Step) {
-        self.pending.writes.push_back((rule, step));
+    pub fn adopt(&mut self, rule: Rule, step: Step, now: Now) {
+        match step {
+            Step::Ban { .. } => self.pending.restore(rule, step, now.monotonic_us),
+            _ => self.pending.push(rule, step),
+        }
     }
 
     /// Returns everything that it has yet to send, as no request will follow.
@@ -204,7 +207,7 @@ impl RemoteCounter {
             self.pending.note_doubt(command.admitted_units);
         }
         let rule = self.claim.rule;
-        let mut steps = self.pending.drain(usize::MAX, &rule, &context.store_clock, now);
+        let mut steps = self.pending.drain((usize::MAX, usize::MAX), &rule, &context.store_clock, now);
         if rule.algorithm == Algorithm::Concurrency {
             steps.push((rule, Step::Hold { units: 0, holder: context.holder }));
         }

@@ -61,6 +61,27 @@ fn a_charge_that_the_store_made_is_refunded_in_the_copy_too() {
 }
 
 #[test]
+fn a_refund_that_left_as_the_store_failed_is_made_in_the_copy_too() {
+    let mut scene = Scene::new("on_store_failure: share, limits: {name: a, rate: 1/15m, count_status: 401}");
+    assert_eq!(scene.exchange("a", 200), 200);
+    scene.link = Link::Down;
+    assert_eq!(scene.passes(3, "a"), 3);
+}
+
+#[test]
+fn a_ban_that_ran_out_before_the_store_heard_of_it_does_not_begin_again() {
+    let fields = "on_store_failure: local, limits: {name: a, key: header.k, rate: 1/s, ban: 20s}";
+    let mut scene = Scene::new(fields);
+    scene.lose_store();
+    assert_eq!(scene.passes(2, "a"), 1);
+    scene.push(fields);
+    scene.exchange("b", 200);
+    scene.wait_ms(21_000);
+    scene.regain_store();
+    assert_eq!(scene.passes(1, "a"), 1);
+}
+
+#[test]
 fn a_slot_that_was_freed_as_the_store_failed_is_free_in_the_copy() {
     let mut scene = Scene::new("on_store_failure: share, limits: {name: a, max: 1, algorithm: concurrency}");
     assert_eq!(scene.exchange("a", 200), 200);

@@ -51,6 +51,33 @@ fn a_busy_worker_is_not_taken_for_a_slow_store() {
 }
 
 #[test]
+fn turns_that_are_short_but_full_of_requests_are_not_the_stores_time_either() {
+    let mut scene = Scene::new(AMPLE);
+    scene.turn_us = 6 * MILLISECOND_US;
+    scene.link = Link::Up { round_trip_ms: 70 };
+    for _ in 0..50 {
+        (0..40).for_each(|key| _ = scene.arrive(&key.to_string()));
+        scene.turn();
+    }
+    assert!(scene.statuses.contains(&Some(200)) && !scene.statuses.contains(&Some(503)));
+}
+
+#[test]
+fn refunds_to_a_long_log_are_merged_and_sent_a_few_at_a_time() {
+    let mut scene = Scene::new(
+        "on_store_failure: deny, limits: {name: a, rate: 1000/day, algorithm: sliding_log, count_status: 401}",
+    );
+    for together in [1, 200] {
+        let first = scene.statuses.len() as StreamId;
+        (0..200 / together).for_each(|_| assert_eq!(scene.burst(0..together), [together, 0, 0]));
+        let batches = scene.store.batches;
+        (first..first + 200).for_each(|id| scene.finish(id, 200));
+        scene.wait_ms(100);
+        assert_eq!((scene.spent(), scene.store.batches - batches), (0, if together == 1 { 13 } else { 1 }));
+    }
+}
+
+#[test]
 fn a_busy_worker_still_gives_up_on_a_silent_store() {
     let mut scene = Scene::new(DENY);
     (scene.turn_us, scene.link) = (20 * MILLISECOND_US, Link::LosesReplies);

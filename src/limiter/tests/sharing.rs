@@ -127,7 +127,13 @@ fn a_config_that_a_push_replaced_on_only_one_of_its_listeners_parts_from_the_new
     assert_eq!(envoy.passes(old, 2, 1, "GET /"), 0);
     envoy.wait_s(2);
     assert_eq!([envoy.passes(old, 2, 3, "GET /"), envoy.passes(other_worker, 2, 9, "GET /")], [3, 2]);
-    assert_eq!(envoy.passes(new, 1, 999, "GET /"), 90);
+    assert_eq!(envoy.passes(new, 1, 10, "GET /"), 10);
+
+    // Much later it is rolled back, and goes on from the new one and not from what it had itself.
+    [old, other_worker].into_iter().for_each(|config| envoy.close(config));
+    envoy.wait_s(60);
+    let back = envoy.load(&config(5));
+    assert_eq!((envoy.passes(back, 1, 1, "GET /"), envoy.passes(new, 1, 999, "GET /")), (0, 80));
 }
 
 #[test]
