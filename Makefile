@@ -55,7 +55,7 @@ envoy:
 	@$(if $(filter file,$(origin ENVOY)),tools/need envoy-$(ENVOY_VERSION))
 
 test: dist envoy first-release
-	@tools/need envoy-$(OLD_ENVOY_VERSION) redis-server curl openssl chromium prometheus docker-registry skopeo
+	@tools/need envoy-$(OLD_ENVOY_VERSION) redis-server nginx curl openssl chromium prometheus docker-registry skopeo
 	$(MANY_FILES) cargo test --locked --package dripgate --package dripgate-tests
 	$(MANY_FILES) ENVOY='$(call envoy_at,$(OLD_ENVOY_VERSION))' \
 	  cargo test --locked --package dripgate --package dripgate-tests --test envoy --test pressure -- --skip at_full_size

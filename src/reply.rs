@@ -5,8 +5,9 @@ use std::cmp::Reverse;
 use std::fmt::Write;
 
 use itoa::Buffer;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use crate::algorithm::{Algorithm, MILLISECOND_US, SECOND_US};
+use crate::algorithm::{Algorithm, MILLISECOND_US, Rule, SECOND_US};
 use crate::claim::Source;
 use crate::config::Policy;
 use crate::hex::hex;
@@ -21,6 +22,8 @@ const RESOURCE: &str = "x-ratelimit-resource";
 const IETF_POLICY: &str = "ratelimit-policy";
 const IETF_STANDING: &str = "ratelimit";
 
+const GRPC_MESSAGE_ESCAPES: &AsciiSet = &CONTROLS.add(b'%');
+
 pub fn is_quota_header(name: &str) -> bool {
     [LIMIT, REMAINING, RESET, USED, RESOURCE, IETF_POLICY, IETF_STANDING].contains(&name)
 }
@@ -33,7 +36,7 @@ pub trait Headers {
     fn remove(&mut self, name: &str);
 }
 
-/// The response to a refused request. For gRPC, Envoy sends the body as `grpc-message`.
+/// The response to a refused request. For gRPC it has only headers.
 #[derive(Debug)]
 pub struct Reply<'a> {
     pub status: u16,
@@ -82,14 +85,20 @@ pub fn refusal<'a>(policy: &'a Policy, refusal: &Refusal) -> Reply<'a> {
         reply.headers.push(("retry-after", Buffer::new().format(retry_s).to_owned().into()));
     }
     if let Some(quotas) = &refusal.quotas {
-        add_quota_headers(policy, quotas, Some((refusal.limit, retry_s)), &mut reply);
+        add_quota_headers(policy, quotas, Some(refusal), &mut reply);
     }
 
     if refusal.grpc {
         // A negative pushback tells a gRPC client not to retry.
         let pushback = refusal.retry_us.map_or("-1".into(), |us| us.div_ceil(MILLISECOND_US).max(1).to_string());
-        reply.headers.extend([("grpc-status", grpc_status.into()), ("grpc-retry-pushback-ms", pushback.into())]);
-        reply.body = detail.into();
+        let message = utf8_percent_encode(&detail, GRPC_MESSAGE_ESCAPES).to_string();
+        reply.headers.extend([
+            ("grpc-status", grpc_status.into()),
+            ("grpc-message", message.into()),
+            ("grpc-retry-pushback-ms", pushback.into()),
+        ]);
+        // Envoy's `grpc_web` filter would turn any other status, or a body, into `UNAVAILABLE`.
+        reply.status = 200;
         return reply;
     }
     // A body of the user's own speaks of a limit that was reached, so every other refusal keeps ours.
@@ -140,16 +149,10 @@ pub fn quota_headers(policy: &Policy, quotas: &Quotas, headers: &mut dyn Headers
     add_quota_headers(policy, quotas, None, headers);
 }
 
-/// `refusal` is the limit that a refusal names, and its `Retry-After`.
-fn add_quota_headers(
-    policy: &Policy,
-    quotas: &Quotas,
-    refusal: Option<(usize, Option<u64>)>,
-    headers: &mut dyn Headers,
-) {
+fn add_quota_headers(policy: &Policy, quotas: &Quotas, refusal: Option<&Refusal>, headers: &mut dyn Headers) {
     let limit_of = |quota: &Quota| &policy.limits[quota.limit];
-    let reset_us = |quota: &Quota| match refusal {
-        Some((_, Some(retry_s))) if quota.refused => retry_s * SECOND_US,
+    let reset_us = |quota: &Quota| match refusal.and_then(|refusal| refusal.retry_us) {
+        Some(retry_us) if quota.refused => retry_us.max(1),
         _ => quota.standing.reset_us,
     };
     let candidates = quotas
@@ -157,7 +160,7 @@ fn add_quota_headers(
         .iter()
         .filter(|quota| limit_of(quota).quota_headers.x_ratelimit && quota.refused == refusal.is_some());
     let tightest = candidates.min_by_key(|quota| {
-        let is_named = refusal.is_some_and(|(named, _)| named == quota.limit);
+        let is_named = refusal.is_some_and(|refusal| refusal.limit == quota.limit);
         (!is_named, quota.requests_left(), Reverse(quota.standing.reset_us), &limit_of(quota).name)
     });
     if let Some(quota) = tightest {
@@ -204,10 +207,21 @@ fn add_x_ratelimit(quota: &Quota, reset_us: u64, github: Option<(&str, u64)>, he
     let mut set = |name, number: u64| headers.set(name, Buffer::new().format(number).as_bytes());
     set(LIMIT, quota.rule.capacity);
     set(REMAINING, quota.standing.remaining);
-    set(RESET, seconds(reset_us + github.map_or(0, |(_, wall_us)| wall_us)));
+    set(RESET, seconds(github.map_or(reset_us, |(_, wall_us)| reset_time_us(&quota.rule, wall_us + reset_us))));
     if let Some((resource, _)) = github {
         set(USED, quota.rule.capacity.saturating_sub(quota.standing.remaining));
         headers.set(RESOURCE, resource.as_bytes());
+    }
+}
+
+/// A window ends on the store's clock, which this proxy knows only to within a round trip. Rounded
+/// up, a time just past the end would be a whole second late.
+fn reset_time_us(rule: &Rule, estimate_us: u64) -> u64 {
+    let (edge_us, _) = rule.period.window(estimate_us);
+    if rule.algorithm == Algorithm::FixedWindow && estimate_us - edge_us < SECOND_US / 2 {
+        edge_us
+    } else {
+        estimate_us
     }
 }
 

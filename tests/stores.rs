@@ -65,7 +65,13 @@ fn counter_command(counters: &[(&str, &[(Rule, Step)])], holder: u64, deadline_u
     let change = |(key, steps): &(&str, &[_])| Change { key: key.to_string(), steps: steps.to_vec() };
     let route = if counters.len() > 1 { Route::Server { lead: 0 } } else { Route::Cluster };
     let changes = counters.iter().map(change).collect();
-    Encoder::new("n").encode(&Request::Batch(Batch { route, holder, deadline_us, needs_script: true, changes }))
+    Encoder::new("n", [0; 16]).encode(&Request::Batch(Batch {
+        route,
+        holder,
+        deadline_us,
+        needs_script: true,
+        changes,
+    }))
 }
 
 /// Sends the changes to real Redis as one command, and says of each that it is "done", or why not.
@@ -193,7 +199,7 @@ fn a_heartbeat_counts_the_proxies_that_are_alive() {
         let route = if second % 2 == 0 { Route::Server { lead: 7 } } else { Route::Cluster };
         // Proxy 4 is a scout, which only looks.
         let heartbeat = Heartbeat { route, copy: 0, proxy, life_us: (proxy != 4).then_some(5 * SECOND_US) };
-        let commands = Encoder::new("n").encode(&Request::Heartbeat(heartbeat));
+        let commands = Encoder::new("n", [0; 16]).encode(&Request::Heartbeat(heartbeat));
         match stores.execute(&commands, START_US + second * SECOND_US, &second) {
             Answer::Members { count, is_full: false, .. } => count,
             other => panic!("{other:?}"),

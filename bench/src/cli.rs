@@ -9,6 +9,7 @@ use std::time::Instant;
 use dripgate_tests::in_repo;
 use dripgate_tests::process::output;
 use dripgate_tests::redis::Redis;
+use serde_json::json;
 
 use crate::{median, print_heading};
 
@@ -46,15 +47,35 @@ fn write_log(path: &Path, format: &str, lines: u64, clients: u64) {
             "Mozilla/5.0 (X11; Linux x86_64) Example/1.0",
         );
         let path = format!("/{}/{}?page=2", ["search", "items", "items", "users"][rng.usize(..4)], rng.u32(..99_999));
-        match format {
-            "Envoy" => writeln!(out, r#"[2027-01-01T{clock}.{ms:03}Z] "GET {path} HTTP/1.1" 200 - 0 512 {duration} 3 "{address}" "{agent}" "{id:x}" "api.test" "192.0.2.1:80""#),
-            "combined" => writeln!(out, r#"{address} - - [01/Jan/2027:{clock} +0000] "GET {path} HTTP/1.1" 200 512 "-" "{agent}""#),
-            _ => writeln!(
-                out,
-                r#"{{"start_time":"2027-01-01T{clock}.{ms:03}Z","method":"GET","path":"{path}","response_code":200,"bytes_sent":512,"duration":{duration},"x_forwarded_for":"{address}","user_agent":"{agent}","request_id":"{id:x}","authority":"api.test"}}"#
+        let (time, request) = (format!("2027-01-01T{clock}.{ms:03}Z"), format!("GET {path} HTTP/1.1"));
+        let combined = format!(r#"{address} - - [01/Jan/2027:{clock} +0000] "{request}" 200 512 "-" "{agent}""#);
+        let istio = format!(
+            r#"[{time}] "{request}" 200 - via_upstream - "-" 0 512 {duration} 3 "{address}" "{agent}" "{id:x}" "api.test" "192.0.2.1:80" inbound|80|| 127.0.0.6:1 192.0.2.1:80 [{address}]:0 - default"#
+        );
+        let line = match format {
+            "Envoy" => format!(
+                r#"[{time}] "{request}" 200 - 0 512 {duration} 3 "{address}" "{agent}" "{id:x}" "api.test" "192.0.2.1:80""#
             ),
-        }
-        .unwrap();
+            "Istio" => istio,
+            "Istio, in CRI" => format!("{time} stdout F {istio}"),
+            "Istio, in Docker's JSON" => {
+                format!(r#"{{"log":{},"stream":"stdout","time":"{time}"}}"#, json!(istio + "\n"))
+            }
+            "combined" => combined,
+            "Apache with hosts" => format!("api.test:443 {combined}"),
+            "ingress-nginx" => format!("{combined} 90 0.003 [shop-web-80] [] 192.0.2.1:80 512 0.003 200 {id:x}"),
+            "Traefik" => format!(r#"{combined} {line} "shop-web" "http://192.0.2.1:80" {duration}ms"#),
+            "AWS load balancer" => format!(
+                r#"https {time} app/shop/1 {address}:5000 192.0.2.1:80 0.000 0.003 0.000 200 200 90 512 "GET https://api.test:443{path} HTTP/1.1" "{agent}" AES TLSv1.3 arn "Root=1-{id:x}" "api.test" "arn" 0 {time} "forward" "-" "-""#
+            ),
+            "Caddy" => format!(
+                r#"{{"level":"info","ts":"{time}","msg":"handled request","request":{{"remote_ip":"{address}","client_ip":"{address}","method":"GET","host":"api.test","uri":"{path}","headers":{{"User-Agent":["{agent}"],"Accept":["*/*"]}}}},"duration":0.003,"size":512,"status":200}}"#
+            ),
+            _ => format!(
+                r#"{{"start_time":"{time}","method":"GET","path":"{path}","response_code":200,"bytes_sent":512,"duration":{duration},"x_forwarded_for":"{address}","user_agent":"{agent}","request_id":"{id:x}","authority":"api.test"}}"#
+            ),
+        };
+        writeln!(out, "{line}").unwrap();
     }
 }
 
@@ -63,14 +84,21 @@ pub fn commands() {
     let folder = folder.path();
     fs::write(folder.join("limits.yaml"), CONFIG).unwrap();
     print_heading("dripgate replay, with two limits", &["Log", "Lines", "Clients", "Lines/s", "Peak MB"]);
-    let logs = [
-        ("Envoy", 1, 50),
-        ("Envoy", 10, 50),
-        ("Envoy", 10, 500),
-        ("combined", 1, 50),
-        ("JSON", 1, 50),
-        ("JSON, gzipped", 1, 50),
+    let formats = [
+        "Envoy",
+        "Istio",
+        "Istio, in CRI",
+        "Istio, in Docker's JSON",
+        "combined",
+        "Apache with hosts",
+        "ingress-nginx",
+        "Traefik",
+        "AWS load balancer",
+        "JSON",
+        "JSON, gzipped",
+        "Caddy",
     ];
+    let logs = formats.map(|format| (format, 1, 50)).into_iter().chain([("Envoy", 10, 50), ("Envoy", 10, 500)]);
     for (format, millions, thousands) in logs {
         write_log(&folder.join("log"), format, millions * 1_000_000, thousands * 1_000);
         let is_gzipped = format.ends_with("gzipped");

@@ -58,10 +58,10 @@ pub fn compare(nginx: &Nginx, contenders: &mut [Contender], mut write: impl FnMu
                 // Leases and the peer's cache have run out during the others' turns.
                 contender.load.run_for(SLICE, &mut write);
             }
-            let cpu_before_us = contender.cpu_us() + nginx.process.cpu_us();
+            let cpu_before_us = contender.cpu_us() + nginx.0.process.cpu_us();
             let slice = contender.load.run_for(slices * SLICE, &mut write);
             assert_eq!(slice.errors, 0, "{} answered with neither 200 nor 429", contender.label);
-            measurement.cpu_us += (contender.cpu_us() + nginx.process.cpu_us()).saturating_sub(cpu_before_us);
+            measurement.cpu_us += (contender.cpu_us() + nginx.0.process.cpu_us()).saturating_sub(cpu_before_us);
             measurement.rates.push(slice.requests() as f64 / slice.elapsed.as_secs_f64());
             measurement.requests += slice.requests();
             measurement.admitted += slice.admitted;

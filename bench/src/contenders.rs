@@ -1,16 +1,14 @@
 //! The set-ups that are compared. Each is one Envoy worker on core 0, in front of nginx; everything
 //! else runs on core 1.
 
-use std::fs;
 use std::io::Write;
 use std::process::Command;
 
 use dripgate_tests::envoy::{Envoy, Setup};
-use dripgate_tests::process::{Process, free_port, output};
+use dripgate_tests::process::{Process, output};
 use dripgate_tests::redis::Redis;
-use dripgate_tests::{in_repo, yaml};
+use dripgate_tests::{in_repo, nginx, yaml};
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
 use crate::load::Load;
 
@@ -42,31 +40,15 @@ pub fn write_request(out: &mut Vec<u8>, path: &str, key: u64) {
     );
 }
 
-pub struct Nginx {
-    pub process: Process,
-    port: u16,
-    _folder: TempDir,
-}
+pub struct Nginx(pub nginx::Server);
 
 impl Nginx {
     pub fn start() -> Self {
         pin(std::process::id(), "1");
-        let (folder, port) = (TempDir::new().unwrap(), free_port());
-        let temp_paths =
-            ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path .;")).concat();
-        let server = format!("listen 127.0.0.1:{port} backlog=4096; add_header x-used 2; return 200 'hello';");
-        let config = format!(
-            "daemon off; master_process off; pid pid; events {{ worker_connections 9000; }}
-             http {{ access_log off; keepalive_requests 1000000000; keepalive_timeout 1h; {temp_paths} server {{ {server} }} }}"
-        );
-        fs::write(folder.path().join("nginx.conf"), config).unwrap();
-        let mut command = Command::new("nginx");
-        command
-            .env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap()))
-            .arg("-p")
-            .arg(folder.path())
-            .args(["-c", "nginx.conf", "-e", "stderr"]);
-        Self { process: Process::serve(&mut command, &folder.path().join("log"), port), port, _folder: folder }
+        Self(nginx::start(
+            "keepalive_requests 1000000000; keepalive_timeout 1h;",
+            "add_header x-used 2; return 200 'hello';",
+        ))
     }
 
     /// Starts the set-up in front of nginx, with no access log. Envoy itself answers under `/direct`.
@@ -75,7 +57,7 @@ impl Nginx {
         setup.manager()["access_log"] = json!([]);
         setup.listener("proxy")["connection_balance_config"] = json!({"exact_balance": {}});
         pin(std::process::id(), if workers == 1 { "0" } else { "0,1" });
-        let envoy = setup.direct_route().upstream_port(self.port).start();
+        let envoy = setup.direct_route().upstream_port(self.0.port).start();
         pin(std::process::id(), "1");
         Contender {
             label: label.into(),

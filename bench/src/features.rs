@@ -115,11 +115,16 @@ pub fn fleet() {
     );
 }
 
-pub fn large_configs() -> [(&'static str, String); 5] {
-    let on_path = |number| {
-        let mut limit = limit(&format!("match: {{method: GET, path: /r{number}/**}}"), AMPLE);
-        limit["name"] = json!(number);
-        limit
+pub fn large_configs() -> [(&'static str, String); 8] {
+    // `N` in the path stands for the limit's number.
+    let on_paths = |count: usize, path: &str| {
+        let on_path = |number: usize| {
+            let mut limit =
+                limit(&format!("match: {{method: GET, path: {}}}", path.replace('N', &number.to_string())), AMPLE);
+            limit["name"] = json!(number);
+            limit
+        };
+        (0..count).map(on_path).collect()
     };
     let overridden = |customers| {
         let mut limit = limit("{}", AMPLE);
@@ -130,8 +135,11 @@ pub fn large_configs() -> [(&'static str, String); 5] {
     };
     let rows = [
         ("one limit", limit("{}", AMPLE)),
-        ("500 limits on distinct paths", (0..500).map(on_path).collect()),
-        ("5000 limits on distinct paths", (0..5_000).map(on_path).collect()),
+        ("500 limits on distinct paths", on_paths(500, "/rN/**")),
+        ("500 limits on paths with `{name}`", on_paths(500, "'/rN/{key}'")),
+        ("500 limits on paths with a partial `*`", on_paths(500, "'/*rN/u*'")),
+        ("500 limits on regexes", on_paths(500, "{regex: '/rN/u[0-9]+'}")),
+        ("5000 limits on distinct paths", on_paths(5_000, "/rN/**")),
         ("10000 overrides", overridden(10_000)),
         ("100000 overrides", overridden(100_000)),
     ];

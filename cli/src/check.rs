@@ -33,9 +33,13 @@ pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
 /// What to say of each config in the file.
 fn check(path: &Path) -> Vec<Result<String>> {
     match ConfigFile::read(path) {
-        Ok(file) => file.found.iter().map(|found| describe(&file, found)).collect(),
+        Ok(files) => files.iter().flat_map(describe_all).collect(),
         Err(error) => vec![Err(error)],
     }
+}
+
+fn describe_all(file: &ConfigFile) -> impl Iterator<Item = Result<String>> {
+    file.skipped.iter().cloned().map(Ok).chain(file.found.iter().map(|found| describe(file, found)))
 }
 
 fn describe(file: &ConfigFile, found: &Found) -> Result<String> {

@@ -2,15 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow, bail, ensure};
-use dripgate::config::{self, Config, ConfigError, Field, Policy, Segment};
+use anyhow::{Result, anyhow, bail};
+use dripgate::config::{Config, ConfigError, Field, Policy, Segment};
 use serde_json::Value;
 
+use crate::plugin::{Plugin, has_a_limit};
 use crate::yaml::YamlFile;
 
 /// A document with one of these is somebody else's, which may hold a config.
 const HOST_FIELDS: [&str; 8] =
     ["kind", "static_resources", "dynamic_resources", "resources", "admin", "typed_config", "http_filters", "items"];
+
+const MAX_MODULE_CHARS: usize = 120;
 
 #[derive(clap::Args)]
 pub struct ConfigArguments {
@@ -24,6 +27,8 @@ pub struct ConfigArguments {
 pub struct ConfigFile {
     pub yaml: YamlFile,
     pub found: Vec<Found>,
+    /// A line for each plugin that is some other program.
+    pub skipped: Vec<String>,
 }
 
 pub struct Found {
@@ -36,38 +41,61 @@ pub struct Found {
 }
 
 impl ConfigFile {
-    pub fn read(path: &Path) -> Result<Self> {
-        let (yaml, mut found) = (YamlFile::read(path)?, Vec::new());
-        for (document, value) in yaml.documents.iter().enumerate() {
-            let before = found.len();
-            walk(value, &mut Field::default(), &mut |value, field| {
-                let Some((within, value, vm_id)) = plugin_config(value) else {
-                    return true;
-                };
-                found.push(Found {
-                    document,
-                    field: within.iter().fold(field.clone(), |field, key| field.key(key)),
-                    value,
-                    vm_id,
-                });
-                false
-            });
-            let is_bare = found.len() == before
-                && !value.is_null()
-                && !HOST_FIELDS.iter().any(|field| value.get(field).is_some());
-            found.extend(is_bare.then(|| Found {
-                document,
-                field: Field::default(),
-                value: Ok(value.clone()),
-                vm_id: None,
-            }));
+    /// Gives the file itself, and then each file that a ConfigMap in it holds.
+    pub fn read(path: &Path) -> Result<Vec<Self>> {
+        let yaml = YamlFile::read(path)?;
+        let embedded = embedded_files(&yaml)?;
+        let is_bare = |value: &Value| !value.is_null() && !HOST_FIELDS.iter().any(|field| value.get(field).is_some());
+        let mut files = vec![Self::search(yaml, is_bare)];
+        // A ConfigMap may hold any program's config, so a bare one must look like Dripgate's.
+        files.extend(embedded.into_iter().map(|yaml| Self::search(yaml, has_a_limit)));
+        if files.iter().all(|file| file.found.is_empty()) {
+            let skipped: String = files.iter().flat_map(|file| &file.skipped).map(|line| format!("\n{line}")).collect();
+            bail!(
+                "{}: found no Dripgate config: neither `limits` at the top, nor a wasm plugin that has them{skipped}",
+                files[0].yaml.name
+            );
         }
-        ensure!(
-            !found.is_empty(),
-            "{}: found no Dripgate config: neither `limits` at the top, nor a wasm plugin that has them",
-            yaml.name
-        );
-        Ok(Self { yaml, found })
+        Ok(files)
+    }
+
+    fn search(yaml: YamlFile, is_bare: fn(&Value) -> bool) -> Self {
+        let mut plugins = Vec::new();
+        let (mut found, mut skipped) = (Vec::new(), Vec::new());
+        for (document, value) in yaml.documents.iter().enumerate() {
+            let before = plugins.len();
+            walk(value, &mut Field::default(), &mut |value, field| {
+                let plugin = Plugin::recognize(value);
+                let is_other = plugin.is_none();
+                plugins.extend(plugin.map(|plugin| (document, field.clone(), plugin)));
+                is_other
+            });
+            if !plugins[before..].iter().any(|(.., plugin)| plugin.is_dripgate) && is_bare(value) {
+                plugins.truncate(before);
+                found.push(Found { document, field: Field::default(), value: Ok(value.clone()), vm_id: None });
+            }
+        }
+        for (document, field, plugin) in &plugins {
+            if plugin.is_dripgate || plugins.iter().any(|(.., other)| other.is_dripgate && plugin.has_module_of(other))
+            {
+                let field = plugin.within.iter().fold(field.clone(), |field, key| field.key(key));
+                found.push(Found {
+                    document: *document,
+                    field,
+                    value: plugin.config.clone(),
+                    vm_id: plugin.vm_id.clone(),
+                });
+            } else {
+                let (line, module) = (yaml.line(*document, field), plugin.module.to_string());
+                let module: String = module.chars().take(MAX_MODULE_CHARS).collect();
+                skipped.push(format!(
+                    "{}:{line}: skipped: a plugin that does not look like Dripgate, from {module}",
+                    yaml.name
+                ));
+            }
+        }
+        found.sort_by_key(|found| found.document);
+        Self { yaml, found, skipped }
     }
 
     pub fn compile(&self, found: &Found) -> Result<Config> {
@@ -109,13 +137,13 @@ impl ConfigFile {
 impl ConfigArguments {
     /// The file's one filter config, compiled and as it was written.
     pub fn load(&self) -> Result<(Policy, Value)> {
-        let (file, mut policies) = (ConfigFile::read(&self.config)?, Vec::<(Policy, Value)>::new());
-        for found in &file.found {
+        let (files, mut policies) = (ConfigFile::read(&self.config)?, Vec::<(Policy, Value)>::new());
+        for (file, found) in files.iter().flat_map(|file| file.found.iter().map(move |found| (file, found))) {
             if let (Config::Filter(policy), Ok(value)) = (file.compile(found)?, &found.value) {
                 policies.push((*policy, value.clone()));
             }
         }
-        let (name, count) = (&file.yaml.name, policies.len());
+        let (name, count) = (&files[0].yaml.name, policies.len());
         match self.pick {
             _ if count == 0 => bail!("{name}: found only the Redis adapter's config, which has no limits"),
             None if policies.iter().all(|(_, value)| *value == policies[0].1) => Ok(policies.swap_remove(0)),
@@ -123,6 +151,27 @@ impl ConfigArguments {
             _ => bail!("{name}: found {count} configs; choose one with --pick, from 1 to {count}"),
         }
     }
+}
+
+/// The values of the file's ConfigMaps that may hold a config. One that is no YAML is an error only if it names Dripgate.
+fn embedded_files(yaml: &YamlFile) -> Result<Vec<YamlFile>> {
+    let mut files = Vec::new();
+    for (document, value) in yaml.documents.iter().enumerate() {
+        walk(value, &mut Field::default(), &mut |value, field| {
+            let is_config_map = value["kind"] == "ConfigMap";
+            for (key, text) in value["data"].as_object().filter(|_| is_config_map).into_iter().flatten() {
+                let text = text.as_str().unwrap_or_default();
+                let has = |word| text.to_lowercase().contains(word);
+                let is_yaml = [".yaml", ".yml", ".json"].iter().any(|ending| key.ends_with(ending));
+                if has("dripgate") || has("limit") {
+                    let file = yaml.within(document, &field.key("data").key(key), text);
+                    files.extend((file.is_ok() || is_yaml && has("dripgate")).then_some(file));
+                }
+            }
+            !is_config_map
+        });
+    }
+    files.into_iter().collect()
 }
 
 /// Visits the value, and what is inside each for which `visit` returns true.
@@ -137,39 +186,4 @@ pub fn walk(value: &Value, field: &mut Field, visit: &mut dyn FnMut(&Value, &Fie
         walk(child, field, visit);
         field.0.pop();
     }
-}
-
-type PluginConfig = (&'static [&'static str], Result<Value, ConfigError>, Option<String>);
-
-/// If this is a wasm plugin and it is Dripgate: the path to its config, the config, and its `vm_id`.
-fn plugin_config(plugin: &Value) -> Option<PluginConfig> {
-    let fields = plugin.as_object()?;
-    let vm = fields
-        .get("vm_config")
-        .or(fields.get("vmConfig"))
-        .filter(|vm| vm.get("code").is_some() || fields.contains_key("configuration"));
-    let within: &[&str] = match vm {
-        Some(_) => &["configuration", "value"],
-        None if fields.contains_key("url") && !fields.contains_key("type") || fields.contains_key("pluginConfig") => {
-            &["pluginConfig"]
-        }
-        None if fields.get("code").is_some_and(Value::is_object) => &["config"],
-        None => return None,
-    };
-    let is_typed = |name| plugin["configuration"]["@type"].as_str().is_some_and(|url| url.ends_with(name));
-    let config = match within.iter().fold(plugin, |value, key| &value[key]) {
-        Value::String(_) if is_typed("Struct") => {
-            Err(Field::default().error("a Struct takes YAML, not a string; for JSON, use google.protobuf.StringValue"))
-        }
-        Value::Object(_) if is_typed("StringValue") => {
-            Err(Field::default().error("a StringValue takes a string; for YAML, use google.protobuf.Struct"))
-        }
-        Value::String(json) => config::decode(json.as_bytes()),
-        other => Ok(other.clone()),
-    };
-    let is_named =
-        fields.iter().any(|(key, value)| key != within[0] && value.to_string().to_lowercase().contains("dripgate"));
-    let looks_ours = config.as_ref().is_ok_and(|config| config.get("limits").or(config.get("redis_adapter")).is_some());
-    let vm_id = vm.map(|vm| vm.get("vm_id").or(vm.get("vmId")).and_then(Value::as_str).unwrap_or_default().to_owned());
-    (is_named || looks_ours).then_some((within, config, vm_id))
 }

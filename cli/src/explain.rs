@@ -82,6 +82,12 @@ fn describe(policy: &Policy, limit: &Limit, applies: &Applies) -> String {
     if let Some(at) = applies.overridden_by {
         text += &format!("\n  override  overrides[{at}]");
     }
+    if let Some(attribute) = applies.unreadable {
+        text += &format!(
+            "\n  warning   the number in {} cannot be used, so its default stands",
+            policy.attributes.list[attribute]
+        );
+    }
     for key in &applies.keys {
         text += &format!("\n  key       {key}\n  digest    {:032x}", key.digest(&policy.digest_key));
     }

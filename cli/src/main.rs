@@ -2,8 +2,10 @@
 
 mod check;
 mod config_file;
+mod connection;
 mod explain;
 mod init;
+mod plugin;
 mod replay;
 mod request;
 mod store;

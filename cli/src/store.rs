@@ -1,19 +1,16 @@
 //! `dripgate usage` and `dripgate reset`.
 
 use std::io::Write;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use dripgate::algorithm::{Counter, SECOND_US};
+use dripgate::algorithm::{Counter, MILLISECOND_US, SECOND_US};
 use dripgate::config::{Limit, Policy};
 use dripgate::request::{self, MissingKey, Reader};
-use redis::{Cmd, Connection, ConnectionAddr, ConnectionInfo, FromRedisValue, IntoConnectionInfo};
+use dripgate::store::{MEMBER_COPIES, counter_key, secret_key, tagged_key};
 
 use crate::config_file::ConfigArguments;
+use crate::connection::Store;
 use crate::request::RequestArguments;
-
-const TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_REDIRECTS: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -52,22 +49,59 @@ pub fn run(arguments: &Arguments, reset: bool, out: &mut dyn Write) -> Result<()
     );
 
     let mut store = Store::connect(&arguments.redis)?;
+    let namespace = policy.namespace.as_deref().unwrap_or_default();
+    let (mut lines, mut found_any) = (String::new(), false);
     for (limit, digest) in counters {
-        let key = dripgate::store::counter_key(policy.namespace.as_deref().unwrap_or_default(), limit, digest);
-        let stored: Option<Vec<u8>> = store.query(redis::cmd("GET").arg(&key))?;
-        let (seconds, us): (u64, u64) = store.query(&redis::cmd("TIME"))?;
-        let counter = stored.map(|bytes| {
-            dripgate::redis::decode_counter(&bytes)
-                .with_context(|| format!("{key} holds no counter that this release can read"))
-        });
-        let usage = counter.transpose()?.map(|counter| describe(&counter, seconds * SECOND_US + us));
-        if reset && usage.is_some() {
-            store.query::<()>(redis::cmd("DEL").arg(&key))?;
+        let key = counter_key(namespace, limit, digest);
+        let usage = match store.query::<Option<Vec<u8>>>(redis::cmd("GET").arg(&key))? {
+            None => "nothing spent".into(),
+            Some(bytes) => {
+                found_any = true;
+                let counter = dripgate::redis::decode_counter(&bytes)
+                    .with_context(|| format!("{key} holds no counter that this release can read"))?;
+                let usage = describe(&counter, store.now_us()?);
+                if reset {
+                    store.query::<()>(redis::cmd("DEL").arg(&key))?;
+                }
+                if reset { format!("cleared: {usage}") } else { usage }
+            }
+        };
+        lines += &format!("{} {digest:032x}: {usage}\n", limit.name);
+        // What has been cleared is said at once, since a later command may fail.
+        if found_any {
+            write!(out, "{}", std::mem::take(&mut lines))?;
         }
-        let prefix = if reset && usage.is_some() { "cleared: " } else { "" };
-        writeln!(out, "{} {digest:032x}: {prefix}{}", limit.name, usage.as_deref().unwrap_or("nothing spent"))?;
     }
-    Ok(())
+    if !found_any {
+        check_that_proxies_count_here(&mut store, &policy, arguments.digest.is_none())?;
+    }
+    Ok(write!(out, "{lines}")?)
+}
+
+/// A counter that is not there means nothing spent only if this is the fleet's store, and the secret is the fleet's.
+fn check_that_proxies_count_here(store: &mut Store, policy: &Policy, needs_secret: bool) -> Result<()> {
+    let (namespace, address) = (policy.namespace.as_deref().unwrap_or_default(), store.address());
+    let (now_ms, mut has_members) = (store.now_us()? / MILLISECOND_US, false);
+    for copy in 0..MEMBER_COPIES {
+        let members: u64 =
+            store.query(redis::cmd("ZCOUNT").arg(tagged_key(namespace, copy)).arg(now_ms).arg("+inf"))?;
+        has_members |= members > 0;
+        if members > 0
+            && (!needs_secret
+                || store.query(redis::cmd("EXISTS").arg(secret_key(namespace, copy, &policy.digest_key)))?)
+        {
+            return Ok(());
+        }
+    }
+    ensure!(
+        has_members,
+        "found no counter, and no proxy of the namespace {namespace} is counting in Redis at {address}. \
+         Check the namespace, the database and that this is the server which the proxies use"
+    );
+    bail!(
+        "found no counter, and no proxy of the namespace {namespace} has this config's store.secret. \
+         Use the config that the proxies run, or --digest. (Proxies of version 0.1.0 do not show their secret.)"
+    )
 }
 
 /// The client's counters under this limit, whether or not the request would meet its `match`.
@@ -93,50 +127,5 @@ fn describe(counter: &Counter, now_us: u64) -> String {
     match counter.ban_left_us(now_us) {
         0 => usage,
         left_us => format!("{usage}, banned for {} s more", seconds(left_us)),
-    }
-}
-
-/// A connection that follows a Cluster's redirects.
-struct Store {
-    info: ConnectionInfo,
-    connection: Connection,
-}
-
-impl Store {
-    fn connect(url: &str) -> Result<Self> {
-        Self::open(url.into_connection_info().context("--redis takes a URL such as redis://127.0.0.1:6379")?)
-    }
-
-    fn open(info: ConnectionInfo) -> Result<Self> {
-        let connection = redis::Client::open(info.clone())?
-            .get_connection_with_timeout(TIMEOUT)
-            .with_context(|| format!("cannot use Redis at {}", info.addr()))?;
-        connection.set_read_timeout(Some(TIMEOUT))?;
-        Ok(Self { info, connection })
-    }
-
-    fn query<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T> {
-        for _ in 0..MAX_REDIRECTS {
-            let error = match command.query(&mut self.connection) {
-                Ok(value) => return Ok(value),
-                Err(error) => error,
-            };
-            let Some((host, port)) = error.redirect_node().and_then(|(node, _)| node.rsplit_once(':')) else {
-                return Err(error).context("Redis refused the command");
-            };
-            let mut address = self.info.addr().clone();
-            if let ConnectionAddr::Tcp(old_host, old_port)
-            | ConnectionAddr::TcpTls { host: old_host, port: old_port, .. } = &mut address
-            {
-                *old_port = port.parse()?;
-                // No host means the one that answered.
-                *old_host = if host.is_empty() { old_host.clone() } else { host.into() };
-            }
-            *self = Self::open(self.info.clone().set_addr(address))?;
-            if error.code() == Some("ASK") {
-                redis::cmd("ASKING").exec(&mut self.connection)?;
-            }
-        }
-        bail!("the Cluster keeps redirecting; try again when its slots have settled")
     }
 }

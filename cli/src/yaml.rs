@@ -6,9 +6,9 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use dripgate::config::{Field, MAX_BYTES, Segment, Unique};
-use serde::de::{Deserialize, DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{Deserialize, DeserializeOwned, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
@@ -25,9 +25,29 @@ pub fn open(path: &Path) -> Result<Box<dyn Read>> {
     Ok(Box::new(File::open(path).with_context(|| path.display().to_string())?))
 }
 
+/// Where a text stands in its file.
+#[derive(Clone, Copy)]
+enum Origin {
+    File,
+    BlockAfter(u64),
+    OneLine(u64),
+}
+
+impl Origin {
+    /// The file's line for this line of the text.
+    fn line(self, line: u64) -> u64 {
+        match self {
+            Self::File => line,
+            Self::BlockAfter(key_line) => key_line + line,
+            Self::OneLine(line) => line,
+        }
+    }
+}
+
 pub struct YamlFile {
     pub name: String,
     text: String,
+    origin: Origin,
     pub documents: Vec<Value>,
     /// Takes a second reading of the text, which most runs never need.
     places: OnceCell<Vec<Spanned<Places>>>,
@@ -40,16 +60,34 @@ impl YamlFile {
         ensure!(bytes.len() <= MAX_FILE_BYTES, "{name}: the file is larger than {} MiB", MAX_FILE_BYTES >> 20);
         let text = String::from_utf8(bytes).with_context(|| format!("{name}: save the file as UTF-8"))?;
         let text = text.strip_prefix('\u{feff}').map(String::from).unwrap_or(text);
+        Self::from_text(name, text, Origin::File)
+    }
+
+    /// The YAML that a string in this file holds, as a ConfigMap's values do.
+    pub fn within(&self, document: usize, field: &Field, text: &str) -> Result<Self> {
+        let line = self.line(document, field);
+        let key_line = self.text.lines().nth(line as usize - 1).unwrap_or_default();
+        let is_block = key_line.rsplit_once(':').is_some_and(|(_, value)| value.trim_start().starts_with('|'));
+        Self::from_text(
+            self.name.clone(),
+            text.into(),
+            if is_block { Origin::BlockAfter(line) } else { Origin::OneLine(line) },
+        )
+    }
+
+    fn from_text(name: String, text: String, origin: Origin) -> Result<Self> {
+        if let Some(line) = json_comment(&text) {
+            bail!(
+                "{name}:{}: JSON has no comments; remove this one, or start it with # so that it reads as YAML",
+                origin.line(line)
+            );
+        }
         let documents = parse::<Unique>(&text).map_err(|error| {
-            let line = error.location().map_or(String::new(), |location| format!(":{}", location.line()));
+            let line = error.location().map_or(String::new(), |location| format!(":{}", origin.line(location.line())));
             anyhow!("{name}{line}: {}", error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
         })?;
-        Ok(Self {
-            name,
-            text,
-            places: OnceCell::new(),
-            documents: documents.into_iter().map(|Unique(document)| document).collect(),
-        })
+        let documents = documents.into_iter().map(|Unique(document)| document).collect();
+        Ok(Self { name, text, origin, places: OnceCell::new(), documents })
     }
 
     /// This field and each around it that is there, from the document down, with the line of each.
@@ -67,7 +105,7 @@ impl YamlFile {
     }
 
     pub fn line(&self, document: usize, field: &Field) -> u64 {
-        self.trail(document, field).last().map_or(1, |(line, _)| line)
+        self.origin.line(self.trail(document, field).last().map_or(1, |(line, _)| line))
     }
 
     /// A scalar as it stands in the file.
@@ -75,6 +113,13 @@ impl YamlFile {
         let span = self.trail(document, field).nth(field.0.len())?.1.defined.span();
         self.text.get(span.byte_offset()? as usize..)?.get(..span.byte_len()? as usize)
     }
+}
+
+/// The line on which a comment spoils what is otherwise JSON. YAML would take it for part of a key or a value.
+fn json_comment(text: &str) -> Option<u64> {
+    let error = serde_json::from_str::<IgnoredAny>(text).err()?;
+    let rest = text.lines().nth(error.line().checked_sub(1)?)?.get(error.column().checked_sub(1)?..)?;
+    (rest.starts_with("//") || rest.starts_with("/* ") || rest == "/*").then_some(error.line() as u64)
 }
 
 fn parse<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, serde_saphyr::Error> {

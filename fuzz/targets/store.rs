@@ -27,7 +27,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             worker.exchange(&[(b":path", b"/a")], b"200");
             for _ in 0..4 {
                 if let Some((call, request)) = worker.limiter.poll_call() {
-                    let expected = Encoder::new("n").encode(request).expected;
+                    let expected = Encoder::new("n", [0; 16]).encode(request).expected;
                     worker.limiter.on_reply(call, expected.read(Ok(&reply.repeat(expected.commands))));
                 }
             }

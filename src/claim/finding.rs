@@ -2,9 +2,9 @@
 
 use smallvec::SmallVec;
 
-use super::number;
-use crate::algorithm::{Algorithm, MAX_UNITS, Rule};
-use crate::config::{Limit, MAX_LOG, Policy, Terms, UNLIMITED};
+use super::number::{Numbers, Rate};
+use crate::algorithm::Rule;
+use crate::config::{Limit, Policy, Terms, UNLIMITED};
 use crate::request::{self, AttributeId, Key, KeyError, MissingKey, Reader, Reading};
 
 #[derive(Debug)]
@@ -22,6 +22,8 @@ pub struct Applies<'a> {
     pub cost: u64,
     /// The place of the override that won.
     pub overridden_by: Option<usize>,
+    /// An attribute whose number could not be read, so that its default stood.
+    pub unreadable: Option<AttributeId>,
     pub keys: SmallVec<[Key<'a>; 1]>,
 }
 
@@ -57,12 +59,22 @@ pub fn consider<'a>(limit: &Limit, reader: &'a Reader) -> Finding<'a> {
     } else if limit.unless.as_ref().is_some_and(|unless| unless.fits(reader, Reading::Strict)) {
         return Finding::Skipped(Skip::Unless);
     }
-    let (overridden_by, terms, cost) = terms(limit, reader);
-    let Some(rule) = rule(limit, terms, reader) else {
+    let mut numbers = Numbers { reader, unreadable: None };
+    let Allowance { overridden_by, rate, capacity, queue, cost } = allowance(limit, &mut numbers);
+    if rate.count == UNLIMITED {
         return Finding::Skipped(Skip::Unlimited { overridden_by });
+    }
+    let mut rule = Rule {
+        queue,
+        ban_us: limit.ban_us,
+        bans_on_refusal: limit.ban_us > 0 && limit.count_status.is_empty(),
+        ..Rule::new(limit.algorithm, rate.count, rate.period)
     };
+    if capacity != rate.count {
+        rule.capacity = capacity.min(rule.ceiling());
+    }
     match request::keys(reader, &limit.key, limit.missing_key) {
-        Ok(keys) => Finding::Applies(Applies { rule, cost, overridden_by, keys }),
+        Ok(keys) => Finding::Applies(Applies { rule, cost, overridden_by, unreadable: numbers.unreadable, keys }),
         Err(KeyError::Missing(attribute)) if limit.missing_key == MissingKey::Skip || reader.is_preflight => {
             Finding::Skipped(Skip::MissingKey(attribute))
         }
@@ -70,32 +82,59 @@ pub fn consider<'a>(limit: &Limit, reader: &'a Reader) -> Finding<'a> {
     }
 }
 
-/// The override that wins, its terms, and the highest cost that any reading of the request gives.
-fn terms<'a>(limit: &'a Limit, reader: &Reader) -> (Option<usize>, &'a Terms, u64) {
-    if limit.overrides.is_empty() {
-        return (None, &limit.terms, number::cost(limit.terms.cost, reader));
+/// What a limit's terms, or an override's, come to for one request.
+struct Allowance {
+    overridden_by: Option<usize>,
+    rate: Rate,
+    capacity: u64,
+    queue: u64,
+    cost: u64,
+}
+
+impl Allowance {
+    fn read(limit: &Limit, overridden_by: Option<usize>, numbers: &mut Numbers) -> Self {
+        let terms: &Terms = overridden_by.map_or(&limit.terms, |at| limit.override_terms(at));
+        let rate = numbers.rate(terms, limit.algorithm);
+        let capacity = match terms.burst {
+            Some(burst) if rate.count != UNLIMITED => numbers.burst(burst),
+            _ => rate.count,
+        };
+        Self { overridden_by, rate, capacity, queue: terms.queue, cost: numbers.cost(terms.cost) }
     }
+
+    /// Takes each number of the other that is stricter.
+    fn tighten(&mut self, other: Self) {
+        if other.rate.count == UNLIMITED {
+            return;
+        } else if self.rate.count == UNLIMITED {
+            *self = other;
+            return;
+        }
+        if other.rate.compare(&self.rate).is_lt() || other.capacity < self.capacity || other.cost > self.cost {
+            self.overridden_by = other.overridden_by;
+        }
+        self.rate = std::cmp::min_by(self.rate, other.rate, Rate::compare);
+        self.capacity = self.capacity.min(other.capacity);
+        self.queue = self.queue.min(other.queue);
+        self.cost = self.cost.max(other.cost);
+    }
+}
+
+/// The first override that fits beyond doubt wins. A server may yet take the request for one that
+/// fits an earlier override, so each of those applies as far as it is stricter.
+fn allowance(limit: &Limit, numbers: &mut Numbers) -> Allowance {
+    if limit.overrides.is_empty() {
+        return Allowance::read(limit, None, numbers);
+    }
+    let reader = numbers.reader;
     let candidates = limit.override_index.candidates(reader);
     let fits = |at: usize, reading| limit.overrides[at].matcher.fits(reader, reading);
     let winner = candidates.iter().copied().find(|at| fits(*at, Reading::Strict));
-    let terms = winner.map_or(&limit.terms, |at| limit.override_terms(at));
-    let earlier = candidates.iter().take_while(|at| limit.cost_varies && Some(**at) != winner);
-    let costs = earlier.filter(|at| fits(**at, Reading::Generous)).map(|at| limit.override_terms(*at).cost);
-    (winner, terms, costs.map(|cost| number::cost(cost, reader)).fold(number::cost(terms.cost, reader), u64::max))
-}
-
-/// `None` for `unlimited`.
-fn rule(limit: &Limit, terms: &Terms, reader: &Reader) -> Option<Rule> {
-    let most = if limit.algorithm == Algorithm::SlidingLog { MAX_LOG } else { MAX_UNITS };
-    let count = Some(number::allowance(terms.count, 0, most, reader)).filter(|count| *count != UNLIMITED)?;
-    let mut rule = Rule {
-        queue: terms.queue,
-        ban_us: limit.ban_us,
-        bans_on_refusal: limit.ban_us > 0 && limit.count_status.is_empty(),
-        ..Rule::new(limit.algorithm, count, terms.period)
-    };
-    if let Some(burst) = terms.burst {
-        rule.capacity = number::allowance(burst, 1, MAX_UNITS, reader).min(rule.ceiling());
+    let mut allowance = Allowance::read(limit, winner, numbers);
+    for at in candidates.into_iter().take_while(|at| Some(*at) != winner) {
+        if fits(at, Reading::Generous) {
+            allowance.tighten(Allowance::read(limit, Some(at), numbers));
+        }
     }
-    Some(rule)
+    allowance
 }

@@ -1,6 +1,7 @@
 //! Checks the top level of a document, and compiles it.
 
 use foldhash::HashSet;
+use ipnet::IpNet;
 use siphasher::sip128::SipHasher24;
 
 use super::document::{self, Document, List};
@@ -8,11 +9,12 @@ use super::limit::{self, Inherited};
 use super::scalar::Scalar;
 use super::{Config, ConfigError, Field, MAX_LIMITS, Policy, Store, matches};
 use crate::algorithm::{MILLISECOND_US, SECOND_US};
-use crate::request::{Attribute, Attributes, ClientIp, Index, IpSource, MissingKey};
+use crate::request::{self, Attribute, Attributes, ClientIp, Index, IpSource, MissingKey};
 
 const DEFAULT_MAX_KEYS: u64 = 1_000_000;
 const DEFAULT_TIMEOUT_US: u64 = 100 * MILLISECOND_US;
 const MAX_TIMEOUT_US: u64 = 10 * SECOND_US;
+const MAX_TRUSTED_PROXIES: usize = 1_000;
 const MAX_JWT_PAYLOADS: usize = 16;
 
 pub fn compile(document: Document) -> Result<Config, ConfigError> {
@@ -22,6 +24,7 @@ pub fn compile(document: Document) -> Result<Config, ConfigError> {
     }
     let mut attributes = Attributes {
         list: Vec::new(),
+        regexes: 0,
         client_ip: document
             .client_ip
             .as_ref()
@@ -119,20 +122,42 @@ fn unused_settings(document: &Document, policy: &Policy, root: &Field) -> Vec<Co
 }
 
 fn compile_client_ip(client_ip: &document::ClientIp, field: &Field) -> Result<ClientIp, ConfigError> {
-    let source = match (&client_ip.trusted_hops, &client_ip.from) {
-        (Some(Scalar(hops)), None) => IpSource::TrustedHops(hops.0 as usize),
-        (None, Some(Scalar(from))) if from.eq_ignore_ascii_case("envoy") => IpSource::Envoy,
-        (None, Some(Scalar(from))) => match from.parse() {
-            Ok(Attribute::Header(name)) => IpSource::Header(name),
-            _ => return Err(field.key("from").error("write envoy, or header.NAME")),
-        },
-        _ => return Err(field.error("give either trusted_hops (0 if clients connect directly) or from, and not both")),
+    let from = client_ip.from.as_ref().map(|Scalar(from)| match from.parse() {
+        _ if from.eq_ignore_ascii_case("envoy") => Ok(IpSource::Envoy),
+        Ok(Attribute::Header(name)) => Ok(IpSource::Header(name)),
+        _ => Err(field.key("from").error("write envoy, or header.NAME")),
+    });
+    let proxies = client_ip.trusted_proxies.as_ref().map(|list| trusted_proxies(list, &field.key("trusted_proxies")));
+    let source = match (&client_ip.trusted_hops, proxies.transpose()?, from.transpose()?) {
+        (Some(Scalar(hops)), None, None) => IpSource::TrustedHops(hops.0 as usize),
+        (None, Some(networks), None) => IpSource::trusted_proxies(networks, None),
+        (None, Some(networks), Some(IpSource::Header(name))) => IpSource::trusted_proxies(networks, Some(name)),
+        (None, None, Some(from)) => from,
+        _ => {
+            return Err(field.error(
+                "give either trusted_hops (0 if clients connect directly) or from, and not both; or trusted_proxies, perhaps with from: header.NAME",
+            ));
+        }
     };
     Ok(ClientIp {
         source,
         ipv4_prefix: client_ip.ipv4_prefix.as_ref().map_or(32, |Scalar(prefix)| prefix.0 as u8),
         ipv6_prefix: client_ip.ipv6_prefix.as_ref().map_or(64, |Scalar(prefix)| prefix.0 as u8),
     })
+}
+
+fn trusted_proxies(list: &List<Scalar<String>>, field: &Field) -> Result<Vec<IpNet>, ConfigError> {
+    let mut networks = Vec::new();
+    for (field, Scalar(text)) in list.entries(field, MAX_TRUSTED_PROXIES)? {
+        let network = request::network(text.trim()).map_err(|problem| field.error(problem))?;
+        if network.prefix_len() == 0 {
+            return Err(field.error(
+                "trusts every client to name its own address; list your proxies' networks, or use trusted_hops",
+            ));
+        }
+        networks.push(network);
+    }
+    Ok(networks)
 }
 
 fn jwt_payloads(names: Option<&List<Scalar<String>>>, field: &Field) -> Result<Vec<String>, ConfigError> {

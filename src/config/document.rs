@@ -10,14 +10,14 @@ use serde::de::{Deserializer, Error, IntoDeserializer, MapAccess, SeqAccess, Vis
 use serde_json::Value;
 
 use super::error::{excerpt, suggest};
-use super::scalar::{Duration, Max, Mode, QuotaStyle, Rate, Scalar, Scope, Sourced, Statuses, Whole};
+use super::scalar::{Duration, KeyPart, Max, Mode, QuotaStyle, Rate, Scalar, Scope, Sourced, Statuses, Whole};
 use super::{ConfigError, Field, MAX_KEYS, MAX_QUEUE, OnStoreFailure, Segment};
 use crate::algorithm::{Algorithm, MAX_UNITS};
-use crate::request::{Attribute, MissingKey};
+use crate::request::MissingKey;
 
 pub type Optional<T> = Option<Scalar<T>>;
 pub type Units = Sourced<Whole<1, MAX_UNITS>>;
-/// Attributes, each with the values that fit.
+/// Attributes, each with the values that fit: texts, or {regex: …}.
 pub type Match = BTreeMap<String, Value>;
 
 /// A Dripgate config.
@@ -60,7 +60,7 @@ pub struct Limit {
     /// COUNT/PERIOD, such as 100/minute or 5/15m; or unlimited.
     pub rate: Optional<Sourced<Rate>>,
     /// The attributes that name a client. Default: one counter for all.
-    pub key: Option<List<Scalar<Attribute>>>,
+    pub key: Option<List<Scalar<KeyPart>>>,
     /// For a key part that is absent or empty. Default: ip if client_ip is set, else shared.
     pub missing_key: Optional<MissingKey>,
     /// The limit applies only where this fits.
@@ -116,6 +116,8 @@ pub struct Override {
 pub struct ClientIp {
     /// How many proxies stand in front of Envoy; 0 if clients connect directly.
     pub trusted_hops: Optional<Whole<0, 32>>,
+    /// The CIDRs of the proxies in front of Envoy. The client is the first address before them.
+    pub trusted_proxies: Option<List<Scalar<String>>>,
     /// `envoy` for the address that Envoy found, or header.NAME.
     pub from: Optional<String>,
     /// Addresses with the same prefix count as one client. Default: 32.

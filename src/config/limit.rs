@@ -6,7 +6,7 @@ use siphasher::sip::SipHasher13;
 
 use super::compile::plain_text;
 use super::document::{self, Document, List};
-use super::scalar::{Choice, Mode, QuotaStyle, Scalar, Scope};
+use super::scalar::{Choice, KeyPart, Mode, QuotaStyle, Scalar, Scope};
 use super::{
     Amount, ConfigError, Field, FinalCost, Limit, OnStoreFailure, QuotaHeaders, Response, Terms, matches, terms,
 };
@@ -80,6 +80,11 @@ pub fn compile(
         "ban",
         "without a key it would ban every client; add a key",
     )?;
+    field.refuse_if(
+        limit.ban.is_some() && key.iter().all(|part| attributes.list[*part].is_target()),
+        "ban",
+        "the key says only what is asked for, so one client could have all banned; add a part that names the client, such as ip",
+    )?;
     for (key, given) in [("final_cost", limit.final_cost.is_some()), ("count_status", limit.count_status.is_some())] {
         field.refuse_if(
             given && algorithm == Algorithm::Concurrency,
@@ -104,7 +109,6 @@ pub fn compile(
         unless: matches::optional(limit.unless.as_ref(), &field.key("unless"), attributes)?,
         terms,
         override_index: Index::new(overrides.iter().map(|entry| Some(&entry.matcher.clauses[..]))),
-        cost_varies: distinct_terms.iter().any(|other| other.cost != terms.cost),
         overrides,
         distinct_terms,
         final_cost: limit
@@ -149,9 +153,11 @@ pub fn word(text: &str, more_marks: &str, field: &Field) -> Result<String, Confi
 
 fn key(limit: &document::Limit, field: &Field, attributes: &mut Attributes) -> Result<Vec<AttributeId>, ConfigError> {
     let (field, mut key) = (field.key("key"), Vec::new());
-    for (field, Scalar(attribute)) in
+    for (field, Scalar(KeyPart(attribute))) in
         limit.key.as_ref().map(|parts| parts.entries(&field, MAX_KEY_PARTS)).transpose()?.into_iter().flatten()
     {
+        // The CLI finds out from the list what a request must have, so it holds the attribute as sent too.
+        matches::attribute_id(attribute.as_sent(), &field, attributes)?;
         let id = matches::attribute_id(attribute, &field, attributes)?;
         if key.contains(&id) {
             return Err(field.error("is in the key twice; keep one"));

@@ -19,6 +19,7 @@ pub use error::{ConfigError, Field, Segment};
 pub use policy::{
     Amount, FinalCost, Limit, OnStoreFailure, Override, Policy, QuotaHeaders, Response, Store, Terms, UNLIMITED,
 };
+pub use scalar::parse_rate;
 #[cfg(feature = "schema")]
 pub use schema::json_schema;
 

@@ -50,8 +50,6 @@ pub struct Limit {
     /// Many overrides put their clients on a few plans, whose numbers are kept once.
     pub distinct_terms: Vec<Terms>,
     pub override_index: Index,
-    /// Whether an override sets a cost.
-    pub cost_varies: bool,
     pub final_cost: Option<FinalCost>,
     /// Empty for all.
     pub count_status: Vec<RangeInclusive<u16>>,
@@ -71,6 +69,16 @@ impl Limit {
     /// The numbers of the override at this place.
     pub fn override_terms(&self, at: usize) -> &Terms {
         &self.distinct_terms[self.overrides[at].terms]
+    }
+
+    /// Whether it or an override takes a number from an attribute.
+    pub fn reads_numbers(&self) -> bool {
+        let mut amounts = self
+            .distinct_terms
+            .iter()
+            .chain([&self.terms])
+            .flat_map(|terms| [Some(terms.count), terms.burst, Some(terms.cost)]);
+        amounts.any(|amount| amount.is_some_and(|amount| amount.from.is_some()))
     }
 
     /// Whether a charge may still change once its request is admitted.

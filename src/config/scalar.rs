@@ -118,6 +118,11 @@ impl Parse for Rate {
     }
 }
 
+/// Reads `COUNT/PERIOD` or `unlimited`, which has no period, just as a config's `rate` is read.
+pub fn parse_rate(text: &str) -> Option<(u64, Option<Period>)> {
+    Rate::parse(&text.into()).ok().map(|rate| (rate.count, rate.period))
+}
+
 fn is_unlimited(text: &str) -> bool {
     text.trim().eq_ignore_ascii_case("unlimited")
 }
@@ -149,6 +154,26 @@ impl<T: Parse> Parse for Sourced<T> {
                 Ok(Self { from: Some(Attribute::parse(from)?), default: T::parse(default)? })
             }
             Some(_) => Err("write {from: ATTRIBUTE, default: VALUE}, with both and nothing else".into()),
+        }
+    }
+}
+
+/// An attribute, or `{from: ATTRIBUTE, ignore_case: true}`.
+pub struct KeyPart(pub Attribute);
+
+impl Parse for KeyPart {
+    fn parse(value: &Value) -> Result<Self, String> {
+        let Some(fields) = value.as_object() else {
+            return Attribute::parse(value).map(Self);
+        };
+        let ignore_case =
+            fields.get("ignore_case").map(|flag| String::parse(flag).unwrap_or_default().to_ascii_lowercase());
+        let from = fields.get("from").map(Attribute::parse).transpose()?;
+        match (from, ignore_case.as_deref(), fields.len()) {
+            (Some(Attribute::Ip), Some("true"), 2) => Err("an address has no letter case; write ip alone".into()),
+            (Some(from), Some("true"), 2) => Ok(Self(Attribute::AnyCase(Box::new(from)))),
+            (Some(from), Some("false"), 2) | (Some(from), None, 1) => Ok(Self(from)),
+            _ => Err("write an attribute, or {from: ATTRIBUTE, ignore_case: true}".into()),
         }
     }
 }

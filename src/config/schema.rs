@@ -6,7 +6,7 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use super::document::{Document, List};
-use super::scalar::{Choice, Duration, Max, Rate, Scalar, Sourced, Statuses, Whole};
+use super::scalar::{Choice, Duration, KeyPart, Max, Rate, Scalar, Sourced, Statuses, Whole};
 use crate::algorithm::MAX_UNITS;
 use crate::request::Attribute;
 
@@ -90,6 +90,14 @@ impl Shape for Attribute {
             "route",
         ];
         json_schema!({"type": "string", "examples": examples})
+    }
+}
+
+impl Shape for KeyPart {
+    fn shape() -> Schema {
+        let properties = serde_json::json!({"from": Attribute::shape(), "ignore_case": {"type": "boolean"}});
+        let folded = json_schema!({"type": "object", "properties": properties, "required": ["from"], "additionalProperties": false});
+        json_schema!({"anyOf": [Attribute::shape(), folded]})
     }
 }
 

@@ -15,6 +15,9 @@ const MAX_GROWTH: u64 = 8;
 const MIN_LEASED_CAPACITY: u64 = 200;
 /// A lease costs a command to return, so a key earns one with this many requests in a lease's life.
 const MIN_LEASED_REQUESTS: u64 = 3;
+/// Only a key whose requests have overlapped within this time is leased. A client that sends one
+/// request at a time would see `remaining` jump between the leases of different workers.
+const OVERLAP_MEMORY_US: u64 = SECOND_US;
 const REMEMBER_US: u64 = SECOND_US;
 
 /// Queues, bans and late counts all need the store to see each request.
@@ -32,13 +35,19 @@ pub struct Demand {
     span_end_us: u64,
     current: u64,
     previous: u64,
+    /// Until when the key counts as having several requests at a time.
+    overlaps_until_us: u64,
 }
 
 impl Demand {
-    pub fn note(&mut self, now_us: u64) {
+    /// `overlaps` says that another request for the key is waiting for the store.
+    pub fn note(&mut self, overlaps: bool, now_us: u64) {
+        if overlaps {
+            self.overlaps_until_us = now_us + OVERLAP_MEMORY_US;
+        }
         if now_us >= self.span_end_us {
             let previous = if now_us < self.span_end_us + LEASE_US { self.current } else { 0 };
-            *self = Self { span_end_us: now_us + LEASE_US, current: 0, previous };
+            *self = Self { span_end_us: now_us + LEASE_US, current: 0, previous, ..*self };
         }
         self.current += 1;
     }
@@ -49,6 +58,9 @@ impl Demand {
     }
 
     pub fn lease_for(&self, claim: &Claim, now_us: u64) -> Option<Step> {
+        if now_us >= self.overlaps_until_us {
+            return None;
+        }
         let requests = self.current.max(self.previous);
         let elapsed_us = LEASE_US - self.span_end_us.saturating_sub(now_us).min(LEASE_US);
         let expected = requests.max(self.current * LEASE_US / elapsed_us.clamp(LEASE_US / MAX_GROWTH, LEASE_US));

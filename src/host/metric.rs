@@ -1,5 +1,7 @@
 //! Every metric. Traffic cannot add one: their number depends on the config alone.
 
+use crate::config::Limit;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum LimitMetric {
     Allowed,
@@ -7,16 +9,29 @@ pub enum LimitMetric {
     Delayed,
     ShadowRefused,
     MissingKey,
+    MissingCost,
+    BadNumber,
 }
 
 impl LimitMetric {
-    pub const ALL: [(Self, &str); 5] = [
+    const ALL: [(Self, &str); 7] = [
         (Self::Allowed, "allowed"),
         (Self::Refused, "refused"),
         (Self::Delayed, "delayed"),
         (Self::ShadowRefused, "shadow_refused"),
         (Self::MissingKey, "missing_key"),
+        (Self::MissingCost, "missing_cost"),
+        (Self::BadNumber, "bad_number"),
     ];
+
+    /// Those that the limit has, with their names.
+    pub fn of(limit: &Limit) -> impl Iterator<Item = (Self, &'static str)> {
+        Self::ALL.into_iter().filter(|(metric, _)| match metric {
+            Self::MissingCost => limit.final_cost.is_some(),
+            Self::BadNumber => limit.reads_numbers(),
+            _ => true,
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -3,18 +3,22 @@
 use std::cmp::Reverse;
 
 use super::stream::{Charge, Phase, Stage, State, Stream};
-use super::{Action, Decision, Limiter, MAX_HELD, Note, Reason, Refusal, Ruling, StreamId};
+use super::{Action, Decision, Limiter, MAX_HELD, Note, Reason, Refusal, Ruling, StreamId, Watch};
 use crate::algorithm::{Algorithm, Rule, SECOND_US, Standing};
-use crate::claim::{self, Applies, Claim, Finding, Settlement, Skip, Source};
+use crate::claim::{self, Claim, Finding, Settlement, Skip, Source};
 use crate::fleet::Ticket;
 use crate::host::{LimitMetric, Metric};
 use crate::request::{Key, KeyError, Reader};
 
 impl Limiter {
     /// Finds what the request owes, and charges nothing yet.
-    pub(super) fn open(&mut self, reader: &Reader, watch: &mut dyn FnMut(usize, &Applies)) -> Stream {
+    pub(super) fn open(&mut self, reader: &Reader, watch: Watch) -> Stream {
         let (mut charges, mut last_digest) = (Vec::new(), None::<(Key, u128)>);
+        let mut bad_numbers = Vec::new();
         for (at, finding) in claim::findings(&self.policy, reader) {
+            if !watch(at, &finding) {
+                continue;
+            }
             let limit = &self.policy.limits[at];
             let mut add = |digest, rule: Rule, cost, state| {
                 let claim = Claim { limit: at, digest, counter: self.table.id(at, digest), rule, cost };
@@ -32,7 +36,7 @@ impl Limiter {
             };
             let lacks_key = match finding {
                 Finding::Applies(applies) => {
-                    watch(at, &applies);
+                    bad_numbers.extend(applies.unreadable.map(|attribute| (at, attribute)));
                     for key in &applies.keys {
                         // Layered limits often have the same key.
                         let known = last_digest.as_ref().filter(|(last, _)| last == key).map(|(_, digest)| *digest);
@@ -56,10 +60,13 @@ impl Limiter {
             }
         }
         drop(last_digest);
+        for (limit, attribute) in bad_numbers {
+            self.report_bad_number(limit, attribute);
+        }
         if reader.missed_address() {
             self.report_unknown_client();
         }
-        Stream::new(charges, reader.request.is_grpc())
+        Stream::new(charges, reader.request.grpc_content_type().is_some())
     }
 
     fn opening_state(&self, rule: &Rule, cost: u64) -> State {
@@ -69,17 +76,6 @@ impl Limiter {
             State::Refused { reason: Reason::Exhausted, retry_us: Some(SECOND_US) }
         } else {
             State::Open
-        }
-    }
-
-    fn report_unknown_client(&mut self) {
-        self.table.host.record(Metric::UnknownClient, 1);
-        let warn = |proxy: &mut crate::table::Proxy| !std::mem::replace(&mut proxy.warned_of_unknown_client, true);
-        if !self.table.proxy().warned_of_unknown_client && self.table.update_proxy(warn) {
-            log::warn!(
-                "dripgate: found no client address, so such clients share one counter. Set client_ip.trusted_hops to the number of \
-                 proxies in front of this Envoy; with 0, set use_remote_address: true on its HTTP connection manager"
-            );
         }
     }
 

@@ -6,17 +6,18 @@ mod decision;
 mod local;
 mod settlement;
 mod stream;
+mod warnings;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::algorithm::SECOND_US;
-use crate::claim::Applies;
+use crate::claim::Finding;
 use crate::config::Policy;
 use crate::fleet::{CallId, Fleet};
-use crate::host::Host;
+use crate::host::{Host, LimitMetric};
 use crate::request::{Properties, Reader};
 use crate::sharing::Sharing;
 use crate::store::{self, Answer, Failure};
@@ -35,6 +36,9 @@ pub type StreamId = u32;
 /// Reads a header or a trailer of the response.
 pub type ResponseHeaders<'a> = &'a dyn Fn(&str) -> Option<Vec<u8>>;
 
+/// Is shown what each limit makes of a request, by the limit's place, and says whether that limit is to be heeded.
+pub type Watch<'a> = &'a mut dyn FnMut(usize, &Finding) -> bool;
+
 pub struct Limiter {
     policy: Rc<Policy>,
     table: Table,
@@ -46,6 +50,8 @@ pub struct Limiter {
     held: BTreeSet<(u64, StreamId)>,
     decisions: VecDeque<(StreamId, Decision)>,
     refunds: VecDeque<DeferredRefund>,
+    /// The fallbacks of which this worker knows that the proxy has warned.
+    warned: HashSet<(usize, LimitMetric)>,
     /// The latest reading, which upkeep keeps under a second old. Each costs a call out of the VM.
     now: Now,
     upkeep_at_us: u64,
@@ -68,6 +74,7 @@ impl Limiter {
             held: BTreeSet::new(),
             decisions: VecDeque::new(),
             refunds: VecDeque::new(),
+            warned: HashSet::default(),
             now,
             upkeep_at_us: now.monotonic_us + UPKEEP_US,
         }
@@ -75,16 +82,11 @@ impl Limiter {
 
     /// After [`Action::Wait`], the answer comes from [`Self::poll_decision`].
     pub fn on_request(&mut self, id: StreamId, reader: &Reader) -> Decision {
-        self.on_watched_request(id, reader, &mut |_, _| ())
+        self.on_watched_request(id, reader, &mut |_, _| true)
     }
 
-    /// The same, and shows `watch` each limit that applies.
-    pub fn on_watched_request(
-        &mut self,
-        id: StreamId,
-        reader: &Reader,
-        watch: &mut dyn FnMut(usize, &Applies),
-    ) -> Decision {
+    /// The same, with a say in which limits apply.
+    pub fn on_watched_request(&mut self, id: StreamId, reader: &Reader, watch: Watch) -> Decision {
         if let Some(sharing) = &mut self.sharing {
             sharing.on_request(reader.request.properties, &self.policy, &mut self.table);
         }
@@ -112,7 +114,7 @@ impl Limiter {
 
     pub fn on_trailers(&mut self, id: StreamId, trailers: ResponseHeaders) {
         if let Some(stream) = self.streams.get_mut(&id) {
-            stream.note_final_costs(&self.policy, trailers);
+            stream.note_trailers(&self.policy, trailers);
         }
     }
 

@@ -4,7 +4,7 @@ use super::Limiter;
 use super::stream::{Charge, Ending, Phase, Stream};
 use crate::algorithm::{Algorithm, SECOND_US};
 use crate::claim::{Claim, Receipt, Settlement, Source};
-use crate::config::Limit;
+use crate::config::{FinalCost, Limit};
 
 /// A refund that is made at this monotonic time.
 pub struct DeferredRefund {
@@ -31,10 +31,17 @@ impl Limiter {
     pub(super) fn settle_what_is_due(&mut self, stream: &mut Stream) {
         // Until every shadow limit has spoken, one may still have to hand its charge back.
         let undecided = stream.phase == Phase::Shadowing;
+        let mut last_reported = None;
         for charge in stream.charges.iter_mut().filter(|charge| !(charge.shadow && undecided)) {
-            if let Some(settlement) = due(&self.policy.limits[charge.claim.limit], charge, stream.status, stream.ending)
+            let (at, limit) = (charge.claim.limit, &self.policy.limits[charge.claim.limit]);
+            if let Some(settlement) = due(limit, charge, stream.status, stream.ending)
                 && let Some(receipt) = charge.take_receipt()
             {
+                let lacks_cost = limit.final_cost.is_some() && charge.final_cost.is_none() && settlement.units > 0;
+                // A request with several keys has a charge for each, and counts once.
+                if lacks_cost && last_reported.replace(at) != Some(at) {
+                    self.report_missing_cost(at);
+                }
                 self.settle(&charge.claim, receipt, settlement);
             }
         }
@@ -71,13 +78,12 @@ fn due(limit: &Limit, charge: &Charge, status: Option<u16>, ending: Option<Endin
             None => return ending.map(|_| Settlement::keeping(reserve)),
         }
     }
-    let units = match (&limit.final_cost, charge.final_cost) {
+    let units = match (&limit.final_cost, ending) {
         (None, _) => reserve,
-        (Some(_), units) => match ending? {
-            Ending::Complete => units.unwrap_or(reserve),
-            // Leaving early earns no refund, and escapes no cost that is already known.
-            Ending::Aborted => units.unwrap_or(reserve).max(reserve),
-        },
+        (Some(_), None) => return None,
+        // A property may be a running total, so leaving early earns no refund by it. A header is whole once it is there.
+        (Some(FinalCost::Property(_)), Some(Ending::Aborted)) => charge.final_cost.unwrap_or(reserve).max(reserve),
+        (Some(_), Some(_)) => charge.final_cost.unwrap_or(reserve),
     };
     Some(Settlement { strike, ..Settlement::keeping(units) })
 }

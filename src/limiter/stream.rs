@@ -7,7 +7,7 @@ use crate::algorithm::{SECOND_US, Standing, Verdict};
 use crate::claim::{self, Claim, Outcome, Receipt, Source};
 use crate::config::{FinalCost, Policy};
 use crate::fleet::WaitTime;
-use crate::request::{Properties, property};
+use crate::request::{Properties, grpc, property};
 use crate::table::Now;
 
 pub struct Stream {
@@ -20,7 +20,10 @@ pub struct Stream {
     /// Its place among the held requests.
     pub turn_us: Option<u64>,
     pub fell_back: bool,
+    /// The response's status, which for a gRPC call is its `grpc-status` as an HTTP one.
     pub status: Option<u16>,
+    /// A gRPC call's HTTP status, which stands only if the call ends with no `grpc-status`.
+    transport_status: Option<u16>,
     pub ending: Option<Ending>,
 }
 
@@ -134,6 +137,7 @@ impl Stream {
             turn_us: None,
             fell_back: false,
             status: None,
+            transport_status: None,
             ending: None,
         }
     }
@@ -164,12 +168,25 @@ impl Stream {
         }
         self.note_final_costs(policy, headers);
         if self.charges.iter().any(|charge| !policy.limits[charge.claim.limit].count_status.is_empty()) {
-            self.status = headers(":status").and_then(|status| str::from_utf8(&status).ok()?.parse().ok());
+            let status = headers(":status").and_then(|status| str::from_utf8(&status).ok()?.parse().ok());
+            if self.grpc {
+                self.transport_status = status;
+                self.status = headers("grpc-status").map(|status| grpc::http_status(&status));
+            } else {
+                self.status = status;
+            }
         }
         self.status.is_some()
     }
 
-    pub fn note_final_costs(&mut self, policy: &Policy, headers: ResponseHeaders) {
+    pub fn note_trailers(&mut self, policy: &Policy, trailers: ResponseHeaders) {
+        self.note_final_costs(policy, trailers);
+        if self.status.is_none() && self.transport_status.is_some() {
+            self.status = trailers("grpc-status").map(|status| grpc::http_status(&status));
+        }
+    }
+
+    fn note_final_costs(&mut self, policy: &Policy, headers: ResponseHeaders) {
         for charge in &mut self.charges {
             if let Some(FinalCost::Header(name)) = &policy.limits[charge.claim.limit].final_cost
                 && let Some(text) = headers(name)
@@ -186,13 +203,20 @@ impl Stream {
                 charge.final_cost = value.and_then(|bytes| claim::final_cost(property::texts(bytes).first()?));
             }
         }
-        // Asking Envoy is dear, and only a refund depends on the answer.
+        // Asking Envoy is dear, so it is asked only where the answer decides a refund.
+        let may_be_partial = |charge: &Charge| {
+            matches!(policy.limits[charge.claim.limit].final_cost, Some(FinalCost::Property(_)))
+                && charge.final_cost.is_some_and(|units| units < charge.claim.cost)
+        };
         let may_refund =
-            self.charges.iter().any(|charge| charge.final_cost.is_some_and(|units| units < charge.claim.cost));
+            (self.status.is_none() && self.transport_status.is_some()) || self.charges.iter().any(may_be_partial);
         let was_cut_short = || {
             !matches!(properties(&["response", "code_details"]).as_deref(), Some(b"via_upstream" | b"direct_response"))
         };
         self.ending = Some(if may_refund && was_cut_short() { Ending::Aborted } else { Ending::Complete });
+        if self.ending == Some(Ending::Complete) {
+            self.status = self.status.or(self.transport_status);
+        }
     }
 
     /// For each limit that shows in headers, the key with the least left.

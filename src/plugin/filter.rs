@@ -38,7 +38,7 @@ pub struct Filter {
 impl Filter {
     pub fn new(policy: Policy, plugin_name: &str) -> Self {
         let namespace = policy.namespace.as_deref().unwrap_or(plugin_name);
-        let (host, encoder) = (Rc::new(Envoy::new(&policy, namespace)), Encoder::new(namespace));
+        let (host, encoder) = (Rc::new(Envoy::new(&policy, namespace)), Encoder::new(namespace, policy.digest_key));
         let policy = Rc::new(policy);
         let limiter = Limiter::new(policy.clone(), plugin_name, host.clone());
         Self {

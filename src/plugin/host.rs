@@ -113,7 +113,7 @@ impl Envoy {
             }
         };
         for (at, limit) in policy.limits.iter().enumerate() {
-            for (metric, name) in LimitMetric::ALL {
+            for (metric, name) in LimitMetric::of(limit) {
                 add(Metric::Limit(at, metric), &format!("limit.{}.{name}", limit.name));
             }
         }

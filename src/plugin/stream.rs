@@ -16,12 +16,13 @@ use crate::request::{Reader, Request, property};
 pub struct Stream {
     id: u32,
     filter: Rc<RefCell<Filter>>,
+    grpc_content_type: Option<Box<[u8]>>,
 }
 
 impl Stream {
     pub fn new(id: u32, filter: Rc<RefCell<Filter>>) -> Self {
         filter.borrow_mut().open_streams += 1;
-        Self { id, filter }
+        Self { id, filter, grpc_content_type: None }
     }
 }
 
@@ -33,6 +34,9 @@ impl HttpContext for Stream {
         let headers = property::pairs(&map).unwrap_or_default();
         let reader = Reader::new(&filter.policy.attributes, Request { headers: &headers, properties: &host::property });
         let decision = filter.limiter.on_request(self.id, &reader);
+        if matches!(decision.action, Action::Wait | Action::Refuse(_)) {
+            self.grpc_content_type = reader.request.grpc_content_type().map(Box::from);
+        }
         drop(reader);
         filter.answer(&decision);
         filter.schedule();
@@ -44,6 +48,13 @@ impl HttpContext for Stream {
 
     fn on_http_response_headers(&mut self, _count: usize, _end: bool) -> types::Action {
         let filter = &mut *self.filter.borrow_mut();
+        // Envoy takes the content type off a reply of ours that has no body, and a gRPC-Web client needs it.
+        if let Some(content_type) = &self.grpc_content_type
+            && ResponseHeaders.get("grpc-retry-pushback-ms").is_some()
+            && ResponseHeaders.get("content-type").is_none()
+        {
+            ResponseHeaders.set("content-type", content_type);
+        }
         if let Some(quotas) =
             filter.limiter.on_response(self.id, &|name| host::header(MapType::HttpResponseHeaders, name))
         {

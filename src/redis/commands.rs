@@ -3,7 +3,7 @@
 use super::format::Doubles;
 use super::resp::write_command;
 use crate::algorithm::{DAY_US, MILLISECOND_US, Period, Rule, Save, Step};
-use crate::store::{Batch, Change, Heartbeat, Request, Route, tagged_key};
+use crate::store::{Batch, Change, Heartbeat, Request, Route, secret_key, tagged_key};
 
 const COUNTER_SCRIPT: &str = include_str!("counter.lua");
 const HEARTBEAT_SCRIPT: &str = include_str!("heartbeat.lua");
@@ -32,12 +32,17 @@ pub struct Expected {
 
 pub struct Encoder {
     namespace: String,
+    digest_key: [u8; 16],
     counter_sha: String,
 }
 
 impl Encoder {
-    pub fn new(namespace: &str) -> Self {
-        Self { namespace: namespace.into(), counter_sha: sha1_smol::Sha1::from(COUNTER_SCRIPT).digest().to_string() }
+    pub fn new(namespace: &str, digest_key: [u8; 16]) -> Self {
+        Self {
+            namespace: namespace.into(),
+            digest_key,
+            counter_sha: sha1_smol::Sha1::from(COUNTER_SCRIPT).digest().to_string(),
+        }
     }
 
     pub fn encode(&self, request: &Request) -> Commands {
@@ -83,7 +88,10 @@ impl Encoder {
     }
 
     fn write_heartbeat(&self, bytes: &mut Vec<u8>, heartbeat: &Heartbeat) {
-        let mut keys = vec![tagged_key(&self.namespace, heartbeat.copy)];
+        let mut keys = vec![
+            tagged_key(&self.namespace, heartbeat.copy),
+            secret_key(&self.namespace, heartbeat.copy, &self.digest_key),
+        ];
         if !heartbeat.route.is_cluster() {
             // A key in another slot makes a Cluster show itself, by refusing the command.
             keys.push(tagged_key(&self.namespace, heartbeat.copy + 1));

@@ -1,18 +1,40 @@
 //! Finds the client's address.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::Request;
 
+const FORWARDED_FOR: &str = "x-forwarded-for";
+
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub enum IpSource {
     /// This many proxies stand between the client and Envoy.
     TrustedHops(usize),
+    /// The proxies in these networks each append to this header the address that they got the request from.
+    TrustedProxies {
+        networks: Vec<IpNet>,
+        header: String,
+    },
     Envoy,
     Header(String),
+}
+
+impl IpSource {
+    pub fn trusted_proxies(networks: Vec<IpNet>, header: Option<String>) -> Self {
+        Self::TrustedProxies { networks, header: header.unwrap_or(FORWARDED_FOR.into()) }
+    }
+
+    /// The header in which the client's address stands, if any.
+    pub fn header(&self) -> Option<&str> {
+        match self {
+            Self::TrustedHops(0) | Self::Envoy => None,
+            Self::TrustedHops(_) => Some(FORWARDED_FOR),
+            Self::TrustedProxies { header, .. } | Self::Header(header) => Some(header),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -29,8 +51,9 @@ impl ClientIp {
             IpSource::Envoy => source().map(|source| source.ip()),
             // Port 0 means that Envoy took the address from a header, which the client may have sent.
             IpSource::TrustedHops(0) => source().filter(|source| source.port() != 0).map(|source| source.ip()),
-            IpSource::TrustedHops(hops) => forwarded(request, *hops, source()),
-            IpSource::Header(name) => entry_from_right(request, name, 0).and_then(parse).map(|address| address.ip()),
+            IpSource::TrustedHops(hops) => behind_hops(request, *hops, source()),
+            IpSource::TrustedProxies { networks, header } => behind_proxies(request, networks, header, source()?),
+            IpSource::Header(name) => read_entry(name, entries_from_right(request, name).next()?),
         }
     }
 
@@ -42,33 +65,91 @@ impl ClientIp {
 }
 
 /// The `hops`th `X-Forwarded-For` entry from the right, not counting one that this Envoy appended.
-fn forwarded(request: &Request, hops: usize, source: Option<SocketAddr>) -> Option<IpAddr> {
-    let entry = |skipped| entry_from_right(request, "x-forwarded-for", skipped);
-    let address = |skipped| entry(skipped).and_then(parse).map(|address| address.ip());
-    let bare = |text| str::from_utf8(text).ok()?.parse::<IpAddr>().ok();
-    let last = bare(entry(0)?).map(|last| last.to_canonical());
-    let appended = match (source, last) {
-        // Envoy took the peer for the client, and appends it (for a loopback peer, its own address).
-        (Some(source), Some(last)) if source.port() != 0 => source.ip() == last || source.ip().is_loopback(),
+fn behind_hops(request: &Request, hops: usize, source: Option<SocketAddr>) -> Option<IpAddr> {
+    let address = |skipped| read_entry(FORWARDED_FOR, entries_from_right(request, FORWARDED_FOR).nth(skipped)?);
+    let last = last_bare_entry(request);
+    let is_appended = match (source, last) {
+        (Some(source), Some(last)) if source.port() != 0 => is_peers_entry(last, source),
         // Envoy is set up to skip hops itself, and skipping one more entry agrees with what it found.
         (Some(source), Some(last)) => source.ip() != last && address(hops) == Some(source.ip()),
         _ => false,
     };
-    match hops - 1 + usize::from(appended) {
+    match hops - 1 + usize::from(is_appended) {
         0 if last.is_some() => last,
         skipped => address(skipped),
     }
 }
 
-fn entry_from_right<'a>(request: &Request<'a>, header: &str, skipped: usize) -> Option<&'a [u8]> {
-    let mut entries = request.header(header).rev().flat_map(|line| line.rsplit(|byte| *byte == b','));
-    entries.nth(skipped).map(<[u8]>::trim_ascii)
+/// From the connection's peer leftwards, the first address that is no trusted proxy's.
+fn behind_proxies(request: &Request, trusted: &[IpNet], header: &str, source: SocketAddr) -> Option<IpAddr> {
+    let last = last_bare_entry(request);
+    let (mut client, is_appended) = match last {
+        _ if source.port() != 0 => (source.ip(), last.is_some_and(|last| is_peers_entry(last, source))),
+        // Envoy is set up to skip hops itself, so the peer is known only as the entry that it appended.
+        Some(last) if last != source.ip() => (last, true),
+        // Envoy believed the last entry and hides the peer, who may be anybody.
+        _ => return None,
+    };
+    let mut entries = entries_from_right(request, header).skip(usize::from(is_appended && header == FORWARDED_FOR));
+    while trusted.iter().any(|network| network.contains(&client))
+        && let Some(entry) = entries.next()
+    {
+        client = read_entry(header, entry)?;
+    }
+    Some(client)
 }
 
-/// An address with or without a port; an IPv4-mapped one becomes IPv4.
-fn parse(text: &[u8]) -> Option<SocketAddr> {
+/// An Envoy that takes the peer for the client appends it, or for a loopback peer its own address.
+fn is_peers_entry(entry: IpAddr, peer: SocketAddr) -> bool {
+    peer.ip() == entry || peer.ip().is_loopback()
+}
+
+/// The last `X-Forwarded-For` entry, if it is in the form in which Envoy writes and reads one.
+fn last_bare_entry(request: &Request) -> Option<IpAddr> {
+    let entry = entries_from_right(request, FORWARDED_FOR).next()?;
+    str::from_utf8(entry).ok()?.parse().ok().map(canonical)
+}
+
+/// Quotes are not heeded, so that nothing which a client puts on the left can change how the right is read.
+fn entries_from_right<'a>(request: &Request<'a>, header: &str) -> impl Iterator<Item = &'a [u8]> {
+    request.header(header).rev().flat_map(|line| line.rsplit(|byte| *byte == b',')).map(<[u8]>::trim_ascii)
+}
+
+fn read_entry(header: &str, entry: &[u8]) -> Option<IpAddr> {
+    let text = str::from_utf8(entry).ok()?;
+    let address = match header {
+        "forwarded" => {
+            let mut pairs = text.rsplit(';').filter_map(|pair| pair.split_once('='));
+            let (_, node) = pairs.find(|(name, _)| name.trim().eq_ignore_ascii_case("for"))?;
+            let node = node.trim().trim_matches('"');
+            // A port may be hidden behind a name that starts with an underscore.
+            node.split_once(":_").map_or(node, |(address, _)| address)
+        }
+        // It always ends with a port, and has no brackets around an IPv6 address.
+        "cloudfront-viewer-address" => text.rsplit_once(':')?.0,
+        _ => text,
+    };
+    parse(address.as_bytes()).map(|address| address.ip())
+}
+
+/// Takes an address with or without a port, and gives port 0 for none.
+pub fn parse(text: &[u8]) -> Option<SocketAddr> {
     let text = str::from_utf8(text).ok()?;
     let bare = text.strip_prefix('[').and_then(|inner| inner.strip_suffix(']')).unwrap_or(text);
     let address = bare.parse().map(|ip| SocketAddr::new(ip, 0)).or_else(|_| text.parse()).ok()?;
-    Some(SocketAddr::new(address.ip().to_canonical(), address.port()))
+    Some(SocketAddr::new(canonical(address.ip()), address.port()))
+}
+
+/// The IPv4 address inside an IPv4-mapped or a NAT64 one. Otherwise one /64 would hold every client behind a translator.
+pub fn canonical(address: IpAddr) -> IpAddr {
+    let IpAddr::V6(v6) = address else {
+        return address;
+    };
+    match v6.segments() {
+        // The well-known prefix, and a /96 within the prefix for local use.
+        [0x64, 0xff9b, 0, 0, 0, 0, ..] | [0x64, 0xff9b, 1, _, 0, 0, ..] => {
+            Ipv4Addr::from_bits(v6.to_bits() as u32).into()
+        }
+        _ => address.to_canonical(),
+    }
 }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::ClientIp;
+use super::{ClientIp, credentials};
 
 const VOCABULARY: &str =
     "ip, header.NAME, query.NAME, cookie.NAME, jwt.CLAIM, peer, path, path.N, method, host, route or property.A.B";
@@ -27,12 +27,23 @@ pub enum Attribute {
     Host,
     Route,
     Property(Vec<String>),
+    /// A part of a key that has `ignore_case`.
+    AnyCase(Box<Attribute>),
 }
 
 impl Attribute {
     /// Whether it says what is asked for, as opposed to who asks.
     pub fn is_target(&self) -> bool {
-        matches!(self, Self::Path | Self::PathSegment(_) | Self::Method | Self::Host | Self::Route)
+        matches!(self.as_sent(), Self::Path | Self::PathSegment(_) | Self::Method | Self::Host | Self::Route)
+    }
+
+    /// The attribute itself, without `ignore_case`.
+    pub fn as_sent(&self) -> &Self {
+        if let Self::AnyCase(inner) = self { inner } else { self }
+    }
+
+    pub fn is_credential(&self) -> bool {
+        matches!(self, Self::Header(name) if name == credentials::HEADER)
     }
 
     /// A header's name in lower case, if HTTP allows it.
@@ -108,6 +119,7 @@ impl fmt::Display for Attribute {
             Self::Host => ("host", &[][..]),
             Self::Route => ("route", &[][..]),
             Self::PathSegment(number) => return write!(f, "path.{number}"),
+            Self::AnyCase(inner) => return write!(f, "{inner} (in any case)"),
             Self::Header(name) => ("header", std::slice::from_ref(name)),
             Self::Query(name) => ("query", std::slice::from_ref(name)),
             Self::Cookie(name) => ("cookie", std::slice::from_ref(name)),
@@ -130,6 +142,8 @@ pub struct Attributes {
     pub list: Vec<Attribute>,
     pub client_ip: Option<ClientIp>,
     pub jwt_payloads: Vec<String>,
+    /// How many regexes the policy matches them with.
+    pub regexes: usize,
 }
 
 impl Attributes {

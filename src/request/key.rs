@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use siphasher::sip128::{Hasher128, SipHasher24};
 use smallvec::SmallVec;
 
-use super::reader::token;
 use super::{Attribute, AttributeId, Reader};
 
 /// A request with repeated key values is charged under each combination, up to this many.
@@ -59,11 +58,7 @@ pub fn keys<'a>(
         SmallVec::from_buf([Key { parts: SmallVec::new(), preflight, is_shared: false }]);
     let (mut lacks_part, mut names_client) = (false, false);
     for &attribute in attributes {
-        // Servers take a scheme in any letter case, with any spaces after it.
-        let is_credential =
-            matches!(&reader.attributes.list[attribute], Attribute::Header(name) if name == "authorization");
-        let mut texts =
-            reader.texts(attribute).map(|text| if is_credential { token(text).unwrap_or(text) } else { text });
+        let mut texts = reader.texts(attribute);
         let found = match reader.attributes.list[attribute] {
             Attribute::Ip => network().map(Part::Network),
             _ => texts.next().map(Part::Text),

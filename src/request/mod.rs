@@ -2,19 +2,28 @@
 
 mod address;
 mod attribute;
+mod condition;
+mod credentials;
+mod glob;
+pub mod grpc;
 mod key;
+mod lookup;
 mod matcher;
 mod path;
 mod pattern;
 pub mod property;
 mod reader;
+mod regex;
+mod values;
 
-pub use address::{ClientIp, IpSource};
+pub use address::{ClientIp, IpSource, parse as parse_address};
 pub use attribute::{Attribute, AttributeId, Attributes};
+pub use condition::{Condition, Reading};
 pub use key::{Key, KeyError, MAX_KEYS_PER_REQUEST, MissingKey, Part, keys};
-pub use matcher::{Clause, Condition, Index, Matcher, Reading};
-pub use pattern::Patterns;
-pub use reader::Reader;
+pub use matcher::{Clause, Index, Matcher};
+pub use pattern::{Patterns, network};
+pub use reader::{METHOD_OVERRIDES, Reader};
+pub use regex::Regex;
 
 pub type Header<'a> = (&'a [u8], &'a [u8]);
 
@@ -39,9 +48,8 @@ impl<'a> Request<'a> {
         self.header(":method").next() == Some(b"OPTIONS") && has("origin") && has("access-control-request-method")
     }
 
-    /// As Envoy judges it, since Envoy turns a refusal into a gRPC reply for just these.
-    pub fn is_grpc(&self) -> bool {
-        let subtype = self.header("content-type").next().and_then(|value| value.strip_prefix(b"application/grpc"));
-        matches!(subtype, Some([] | [b'+', ..]))
+    /// The content type, if it is that of gRPC or gRPC-Web.
+    pub fn grpc_content_type(&self) -> Option<&'a [u8]> {
+        self.header("content-type").next().filter(|value| grpc::is_content_type(value))
     }
 }

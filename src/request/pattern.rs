@@ -1,32 +1,29 @@
-//! The values that a match allows, and a lookup whose cost does not grow with their number.
+//! The values that a match allows. One that no request could ever fit is refused, with the fix.
 
 use std::net::IpAddr;
 
-use foldhash::HashMap;
 use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
-use smallvec::{SmallVec, smallvec};
 
+use super::address::canonical;
 use super::reader::bare_host;
-use super::{Attribute, path};
+use super::{Attribute, credentials, glob, path};
+
+const BARE_REGEX: &str = "looks like a regular expression; write {regex: '…'}, or use * for any text";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub(super) enum Pattern {
     /// `*` is any text.
     Text(Box<[u8]>),
-    /// `*` is one segment and `**` any number.
+    /// `*` is any text within one segment, and `**` any number of segments.
     Path(Box<[u8]>),
     Network(IpNet),
 }
 
-/// A path is matched only through a [`Lookup`].
+/// A path is matched only through a [`Lookup`](super::lookup::Lookup).
 impl Pattern {
     pub fn fits_text(&self, text: &[u8]) -> bool {
-        match self {
-            Self::Text(glob) if glob.contains(&b'*') => !text.is_empty() && glob_fits(glob, text),
-            Self::Text(exact) => **exact == *text,
-            Self::Path(_) | Self::Network(_) => false,
-        }
+        matches!(self, Self::Text(pattern) if !text.is_empty() && glob::fits(pattern, text))
     }
 
     pub fn fits_address(&self, address: IpAddr) -> bool {
@@ -44,161 +41,122 @@ pub struct Patterns {
 
 impl Patterns {
     pub fn new(attribute: &Attribute, text: &str) -> Result<Self, &'static str> {
+        if text.is_empty() {
+            return Err("an empty value counts as absent and never fits; \"*\" means present");
+        } else if text.starts_with('^') && (text.ends_with('$') || text.contains(".*")) {
+            return Err(BARE_REGEX);
+        }
         let bytes = text.as_bytes();
-        let generous_path = || path::readings(bytes).swap_remove(0).into_owned();
         let (generous, strict) = match attribute {
-            _ if text.is_empty() => return Err("an empty value counts as absent and never fits; \"*\" means present"),
             Attribute::Ip => (Pattern::Network(network(text)?), None),
             Attribute::Path => {
-                if text.contains(['?', '#']) {
-                    return Err("the query is no part of a path; match on query.NAME");
-                } else if !path::is_normal(bytes) {
-                    return Err(
-                        "write a plain path that starts with /, with no //, dot segments, ; or needless escapes",
-                    );
-                } else if path::segments(bytes)
-                    .any(|segment| segment.contains(&b'*') && !matches!(segment, b"*" | b"**"))
-                {
-                    return Err(
-                        "in a path, * stands for one whole segment and ** for any number; write /files/* or /files/**",
-                    );
-                }
-                (Pattern::Path(generous_path().into()), Some(Pattern::Path(bytes.into())))
+                let as_sent = path_pattern(text)?;
+                (Pattern::Path(generous_path(&as_sent).into()), Some(Pattern::Path(as_sent.into())))
             }
             Attribute::PathSegment(_) if text.contains('/') => return Err("a segment has no slash; match on path"),
             Attribute::PathSegment(_) => {
-                (Pattern::Text(generous_path().split_off(1).into()), Some(Pattern::Text(bytes.into())))
+                let as_sent = segment_pattern(text)?.into_bytes();
+                (Pattern::Text(generous_path(&as_sent).split_off(1).into()), Some(Pattern::Text(as_sent.into())))
             }
-            Attribute::Method if text.contains([' ', ',', '|']) => {
-                return Err("write several methods as a list: [GET, POST]");
+            Attribute::Method => (Pattern::Text(method(text)?.into()), None),
+            Attribute::Host => (Pattern::Text(host(text)?.into()), None),
+            Attribute::Header(_) | Attribute::Cookie(_) if text.trim() != text || text.contains(['\r', '\n', '\0']) => {
+                return Err("no request has a value with a line break, or with a space at either end; remove it");
             }
-            Attribute::Method => (Pattern::Text(bytes.to_ascii_uppercase().into()), None),
-            Attribute::Host if bare_host(bytes) != bytes => {
-                return Err("write the host alone, with no scheme, port or final dot");
+            Attribute::Cookie(_) if text.contains(';') => return Err("a cookie ends at ; so give its value alone"),
+            _ if attribute.is_credential() => {
+                (Pattern::Text(credentials::generous_pattern(bytes).into()), Some(Pattern::Text(bytes.into())))
             }
-            Attribute::Host => (Pattern::Text(bytes.to_ascii_lowercase().into()), None),
             _ => (Pattern::Text(bytes.into()), None),
         };
         Ok(Self { generous, strict })
     }
 }
 
-fn network(text: &str) -> Result<IpNet, &'static str> {
+fn generous_path(pattern: &[u8]) -> Vec<u8> {
+    path::readings(pattern).swap_remove(0).into_owned()
+}
+
+/// The pattern with `*` in place of each named parameter.
+fn path_pattern(text: &str) -> Result<Vec<u8>, &'static str> {
+    let segments = text.split('/').map(segment_pattern).collect::<Result<Vec<_>, _>>()?;
+    if text.contains(['?', '#']) {
+        return Err("the query is no part of a path; match on query.NAME");
+    } else if !path::is_normal(text.as_bytes()) {
+        return Err("write a plain path that starts with /, with no //, dot segments, ; or needless escapes");
+    }
+    Ok(segments.join("/").into())
+}
+
+fn segment_pattern(segment: &str) -> Result<String, &'static str> {
+    const PARAMETER: &str = "write one segment as {name} and any number of them as **, or write {regex: '…'}";
+    let is_name = |char: char| char.is_ascii_alphanumeric() || "_-".contains(char);
+    let starts_name = |text: &str| text.starts_with(|char: char| char.is_ascii_alphabetic() || char == '_');
+    if segment.contains(['[', ']', '^', '|', '\\'])
+        || segment.contains(".*")
+        || segment.contains(".+")
+        || segment.ends_with('$')
+    {
+        return Err(BARE_REGEX);
+    } else if segment.contains("**") && segment != "**" {
+        return Err("** is any number of whole segments, so it stands between slashes; within a segment, write *");
+    }
+    let (mut pattern, mut rest) = (String::new(), segment);
+    if let Some(named) = segment.strip_prefix(':').filter(|named| starts_name(named)) {
+        rest = named.trim_start_matches(|char: char| char.is_ascii_alphanumeric() || char == '_');
+        // Routers give these a meaning of their own after a name.
+        if rest.starts_with(['*', '+', '(']) {
+            return Err(PARAMETER);
+        }
+        pattern.push('*');
+    }
+    while let Some((before, inside)) = rest.split_once('{') {
+        let (name, after) = inside.split_once('}').ok_or(PARAMETER)?;
+        if !starts_name(name) || !name.chars().all(is_name) {
+            return Err(PARAMETER);
+        }
+        pattern.push_str(before);
+        // Two in a row would read as `**`.
+        if !pattern.ends_with('*') {
+            pattern.push('*');
+        }
+        rest = after.trim_start_matches('*');
+    }
+    pattern.push_str(rest);
+    if pattern.contains(['}', '<', '>']) { Err(PARAMETER) } else { Ok(pattern) }
+}
+
+fn method(text: &str) -> Result<Vec<u8>, &'static str> {
+    if text.contains([' ', ',', '|', '/']) {
+        Err("write several methods as a list: [GET, POST]")
+    } else if !text.chars().all(|char| char.is_ascii_alphanumeric() || "-_*".contains(char)) {
+        Err("is no HTTP method; write one such as GET or POST")
+    } else if text.eq_ignore_ascii_case("any") || text.eq_ignore_ascii_case("all") {
+        Err("is no HTTP method; to match every method, leave method out")
+    } else {
+        Ok(text.to_ascii_uppercase().into())
+    }
+}
+
+fn host(text: &str) -> Result<Vec<u8>, &'static str> {
+    let is_address = text.starts_with('[') && text.ends_with(']');
+    if bare_host(text.as_bytes()) != text.as_bytes() || text.contains('/') {
+        Err("write the host alone, with no scheme, port, path or final dot")
+    } else if !text.is_ascii() {
+        Err("clients send an international name in its xn-- form; write that")
+    } else if !is_address && !text.chars().all(|char| char.is_ascii_alphanumeric() || "-._*".contains(char)) {
+        Err("is no host name; write one such as api.example.com or *.example.com, a list of them, or {regex: '…'}")
+    } else {
+        Ok(text.to_ascii_lowercase().into())
+    }
+}
+
+/// An address or a CIDR. One that stands for IPv4 addresses becomes IPv4, as a client's address does.
+pub fn network(text: &str) -> Result<IpNet, &'static str> {
     let network = text.parse::<IpNet>().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
     let network = network.map_err(|_| "write an address such as 203.0.113.7, or a CIDR such as 10.0.0.0/8")?.trunc();
-    Ok(match (network.addr().to_canonical(), network) {
-        (IpAddr::V4(mapped), IpNet::V6(_)) => {
-            Ipv4Net::new(mapped, network.prefix_len() - 96).map_or(network, IpNet::V4)
-        }
+    Ok(match (canonical(network.addr()), network.prefix_len().checked_sub(96)) {
+        (IpAddr::V4(inner), Some(prefix)) => Ipv4Net::new(inner, prefix).map_or(network, IpNet::V4),
         _ => network,
     })
-}
-
-type Items = SmallVec<[usize; 2]>;
-
-/// Maps patterns to items, and finds the items whose pattern a value fits.
-#[derive(Debug, Default, Deserialize, Serialize)]
-pub(super) struct Lookup {
-    exact: HashMap<Box<[u8]>, Items>,
-    globs: Vec<(Box<[u8]>, usize)>,
-    networks: HashMap<IpNet, Items>,
-    prefix_lengths: Vec<u8>,
-    /// A trie of path segments, with its root first.
-    nodes: Vec<Node>,
-}
-
-#[derive(Debug, Default, Deserialize, Serialize)]
-struct Node {
-    literal: HashMap<Vec<u8>, usize>,
-    one: Option<usize>,
-    any: Option<usize>,
-    /// Reached by `**`, so it takes any segment and stays.
-    repeats: bool,
-    items: Items,
-}
-
-impl Lookup {
-    pub fn insert(&mut self, pattern: &Pattern, item: usize) {
-        match pattern {
-            Pattern::Text(text) if text.contains(&b'*') => self.globs.push((text.clone(), item)),
-            Pattern::Text(text) => self.exact.entry(text.clone()).or_default().push(item),
-            Pattern::Network(network) => {
-                self.networks.entry(*network).or_default().push(item);
-                if !self.prefix_lengths.contains(&network.prefix_len()) {
-                    self.prefix_lengths.push(network.prefix_len());
-                }
-            }
-            Pattern::Path(pattern) => self.insert_path(pattern, item),
-        }
-    }
-
-    fn insert_path(&mut self, pattern: &[u8], item: usize) {
-        if self.nodes.is_empty() {
-            self.nodes.push(Node::default());
-        }
-        let mut at = 0;
-        for segment in path::segments(pattern) {
-            let (new, node) = (self.nodes.len(), &mut self.nodes[at]);
-            at = match segment {
-                b"*" => *node.one.get_or_insert(new),
-                b"**" => *node.any.get_or_insert(new),
-                _ => *node.literal.entry(segment.into()).or_insert(new),
-            };
-            if at == new {
-                self.nodes.push(Node { repeats: segment == b"**", ..Node::default() });
-            }
-        }
-        self.nodes[at].items.push(item);
-    }
-
-    pub fn find_text(&self, text: &[u8], found: &mut dyn FnMut(&[usize])) {
-        if text.is_empty() {
-            return;
-        }
-        if let Some(items) = self.exact.get(text) {
-            found(items);
-        }
-        self.globs.iter().filter(|(glob, _)| glob_fits(glob, text)).for_each(|(_, item)| found(&[*item]));
-        if !self.nodes.is_empty() {
-            self.find_path(text, found);
-        }
-    }
-
-    pub fn find_address(&self, address: IpAddr, found: &mut dyn FnMut(&[usize])) {
-        let networks = self.prefix_lengths.iter().filter_map(|length| IpNet::new(address, *length).ok());
-        networks.filter_map(|network| self.networks.get(&network.trunc())).for_each(|items| found(items));
-    }
-
-    /// Walks all branches at once, so no path can make it backtrack.
-    fn find_path(&self, path: &[u8], found: &mut dyn FnMut(&[usize])) {
-        let with_empty_runs = |at: usize| std::iter::successors(Some(at), |at| self.nodes[*at].any);
-        let mut active: SmallVec<[usize; 8]> = with_empty_runs(0).collect();
-        for segment in path::segments(path) {
-            let mut next: SmallVec<[usize; 8]> = smallvec![];
-            for at in active {
-                let node = &self.nodes[at];
-                let steps = [
-                    node.literal.get(segment).copied(),
-                    node.one.filter(|_| !segment.is_empty()),
-                    node.repeats.then_some(at),
-                ];
-                steps.into_iter().flatten().for_each(|step| next.extend(with_empty_runs(step)));
-            }
-            if next.is_empty() {
-                return;
-            }
-            next.sort_unstable();
-            next.dedup();
-            active = next;
-        }
-        active.iter().for_each(|at| found(&self.nodes[*at].items));
-    }
-}
-
-fn glob_fits(glob: &[u8], text: &[u8]) -> bool {
-    let mut pieces = glob.split(|byte| *byte == b'*');
-    let (first, last) = (pieces.next().unwrap_or_default(), pieces.next_back().unwrap_or_default());
-    let middle = text.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-    let after = |rest: &'_ [u8], piece: &[u8]| memchr::memmem::find(rest, piece).map(|at| at + piece.len());
-    middle.and_then(|middle| pieces.try_fold(middle, |rest, piece| Some(&rest[after(rest, piece)?..]))).is_some()
 }

@@ -7,35 +7,13 @@ use std::net::IpAddr;
 use percent_encoding::percent_decode;
 use smallvec::SmallVec;
 
+use super::address::canonical;
 use super::path::{self, split_once};
-use super::{Attribute, AttributeId, Attributes, Request, property};
+use super::values::{Values, distinct};
+use super::{Attribute, AttributeId, Attributes, Request, credentials, property};
 
-type Texts<'a> = SmallVec<[Cow<'a, [u8]>; 1]>;
-
-#[derive(Debug)]
-pub(super) enum Values<'a> {
-    /// Each is a client's own word, and a server may act on any of them.
-    Repeated(Texts<'a>),
-    /// One value, or the members of one list, that Envoy vouches for.
-    Members(Texts<'a>),
-    /// A path or a segment: how it may be read, and how it was sent if that is beyond doubt.
-    Spelled {
-        readings: Texts<'a>,
-        as_sent: Option<&'a [u8]>,
-    },
-    Address(Option<IpAddr>),
-}
-
-impl<'a> Values<'a> {
-    /// The distinct values that name a client or give a number.
-    pub fn texts(&self) -> impl Iterator<Item = &[u8]> {
-        let texts = match self {
-            Self::Repeated(texts) | Self::Members(texts) | Self::Spelled { readings: texts, .. } => &texts[..],
-            Self::Address(_) => &[],
-        };
-        texts.iter().map(|text| &text[..]).filter(|text| !text.is_empty())
-    }
-}
+/// The headers by which a client can ask a server to take a request for one with another method.
+pub const METHOD_OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
 
 pub struct Reader<'a> {
     pub request: Request<'a>,
@@ -57,7 +35,7 @@ impl<'a> Reader<'a> {
 
     /// For callers who know the client's address outright. It must come before any reading.
     pub fn assume_address(&self, address: IpAddr) {
-        let _ = self.address.set(Some(address.to_canonical()));
+        let _ = self.address.set(Some(canonical(address)));
     }
 
     /// Whether the client's address was needed and could not be found.
@@ -79,9 +57,15 @@ impl<'a> Reader<'a> {
         let target = || request.header(":path").next().map(path::split_target);
         match attribute {
             Attribute::Ip => Values::Address(self.address()),
-            Attribute::Header(name) if name == "authorization" => {
-                repeated(request.header(name).flat_map(credentials).map(Cow::from))
+            Attribute::Header(name) if attribute.is_credential() => {
+                let lines = || request.header(name).flat_map(credentials::lines);
+                Values::Aliased {
+                    keys: distinct(lines().map(|line| credentials::token(line).into())),
+                    as_sent: distinct(lines().map(Cow::from)),
+                    alias: credentials::normal_form,
+                }
             }
+            Attribute::AnyCase(inner) => repeated(self.read(inner).texts().map(|text| fold(text).into())),
             Attribute::Header(name) => repeated(request.header(name).map(Cow::from)),
             Attribute::Query(name) => {
                 let fields =
@@ -100,7 +84,15 @@ impl<'a> Reader<'a> {
                 repeated(named.map(|(_, value)| unquote(value.trim_ascii()).into()))
             }
             Attribute::Method => {
-                repeated(request.header(":method").map(|method| recase(method, u8::to_ascii_uppercase)))
+                let upper = |method| recase(method, u8::to_ascii_uppercase);
+                let overrides = METHOD_OVERRIDES.into_iter().flat_map(|name| request.header(name));
+                let overrides = overrides.flat_map(|line| line.split(|byte| *byte == b',')).map(<[u8]>::trim_ascii);
+                Values::Aliased {
+                    keys: distinct(request.header(":method").map(upper)),
+                    as_sent: distinct(request.header(":method").chain(overrides).map(upper)),
+                    // Servers answer HEAD by running what they would for GET.
+                    alias: |method| (method == b"HEAD").then_some(b"GET".into()),
+                }
             }
             Attribute::Host => {
                 repeated(request.header(":authority").map(|host| recase(bare_host(host), u8::to_ascii_lowercase)))
@@ -133,14 +125,19 @@ fn repeated<'a>(values: impl Iterator<Item = Cow<'a, [u8]>>) -> Values<'a> {
     Values::Repeated(distinct(values))
 }
 
-fn distinct<'a>(values: impl Iterator<Item = Cow<'a, [u8]>>) -> Texts<'a> {
-    let mut texts = Texts::new();
-    values.for_each(|value| texts.push(value));
-    if texts.len() > 1 {
-        texts.sort_unstable();
-        texts.dedup();
+/// Folds letter case and trims spaces. Going through upper case joins `ß` with `ss`, and `ς` with `σ`.
+fn fold(text: &[u8]) -> Vec<u8> {
+    let mut folded = Vec::with_capacity(text.len());
+    if let Ok(text) = str::from_utf8(text) {
+        for char in
+            text.trim().chars().flat_map(char::to_lowercase).flat_map(char::to_uppercase).flat_map(char::to_lowercase)
+        {
+            folded.extend_from_slice(char.encode_utf8(&mut [0; 4]).as_bytes());
+        }
+    } else {
+        folded.extend(text.trim_ascii().iter().map(u8::to_ascii_lowercase));
     }
-    texts
+    folded
 }
 
 /// To bytes, where `form_urlencoded` would make all invalid UTF-8 one value.
@@ -150,19 +147,6 @@ fn decode_form(text: &[u8]) -> Cow<'_, [u8]> {
     }
     let spaced: Vec<u8> = text.iter().map(|byte| if *byte == b'+' { b' ' } else { *byte }).collect();
     percent_decode(&spaced).collect()
-}
-
-/// The token of a `Bearer` or `Basic` credential.
-pub(super) fn token(credential: &[u8]) -> Option<&[u8]> {
-    let (scheme, token) = split_once(credential.trim_ascii(), b' ');
-    let is_known = [&b"bearer"[..], b"basic"].iter().any(|known| scheme.eq_ignore_ascii_case(known));
-    is_known.then(|| token.trim_ascii())
-}
-
-/// Envoy joins repeated `Authorization` lines with commas, which a token never has.
-fn credentials(joined: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let has_token = token(joined).is_some();
-    joined.split(move |byte| has_token && *byte == b',')
 }
 
 fn unquote(text: &[u8]) -> &[u8] {

@@ -7,7 +7,7 @@ mod names;
 mod request;
 
 pub use answer::{Answer, Failure};
-pub use names::{MEMBER_COPIES, counter_key, slot, tagged_key};
+pub use names::{MEMBER_COPIES, counter_key, secret_key, slot, tagged_key};
 pub use request::{Batch, Change, Heartbeat, Request, Route};
 
 use crate::algorithm::SECOND_US;

@@ -1,5 +1,7 @@
 //! The names of keys in Redis. They are part of the stored format.
 
+use siphasher::sip::SipHasher24;
+
 use crate::config::Limit;
 use crate::hex::hex;
 
@@ -22,6 +24,13 @@ pub fn tagged_key(namespace: &str, number: usize) -> String {
     let mut digits = itoa::Buffer::new();
     let tag = MEMBER_TAGS.get(number).copied().unwrap_or(digits.format(number));
     ["dripgate:", namespace, ":{", tag, "}"].concat()
+}
+
+/// A proxy keeps this key alive beside a copy of the list of members, to show the CLI that it counts
+/// in this store under this secret. It gives away no more than the digest of any known key does.
+pub fn secret_key(namespace: &str, copy: usize, digest_key: &[u8; 16]) -> String {
+    let check = SipHasher24::new_with_key(digest_key).hash(b"dripgate secret");
+    [&tagged_key(namespace, copy), ":secret:", hex(&mut [0; 16], check.into())].concat()
 }
 
 /// The slot of a counter's key in a Cluster. Such a key has no hash tag, so all of it counts.

@@ -20,7 +20,7 @@ fn a_fleet_admits_exactly_its_limit_however_the_traffic_is_spread() {
     }
     let keys: Vec<String> = redis.query("KEYS *");
     assert!(
-        keys.len() == 5
+        keys.len() == 6
             && keys.iter().all(|key| !key.contains("client") && redis.query::<i64>(&format!("TTL {key}")) > 0),
         "{keys:?}"
     );
@@ -189,4 +189,14 @@ fn tls_and_an_acl_user_work_and_a_wrong_password_is_named() {
     let locked_out = start("wrong");
     assert_eq!(locked_out.statuses(["GET /"]), [503]);
     locked_out.await_log("the store failed: wrong password");
+}
+
+#[test]
+fn a_client_that_sends_one_request_at_a_time_sees_remaining_fall_by_one() {
+    // It is large enough to be leased, and refills nothing while the test runs.
+    let redis = Redis::start();
+    let envoy = Setup::fleet("limits: {name: a, key: header.k, rate: 50000/365d}", &redis).start();
+    for expected in (49_700..50_000).rev() {
+        assert_eq!(envoy.send("GET / | k: a").number("x-ratelimit-remaining"), Some(expected));
+    }
 }

@@ -18,6 +18,13 @@ fn await_remaining(envoy: &Envoy, key: &str, units: u64) {
     });
 }
 
+fn accept_trailers(setup: &mut Setup) {
+    let mut options = http2();
+    options["envoy.extensions.upstreams.http.v3.HttpProtocolOptions"]["explicit_http_config"] =
+        json!({"http_protocol_options": {"enable_trailers": true}});
+    setup.cluster("upstream")["typed_extension_protocol_options"] = options;
+}
+
 const BUDGET: &str = "limits: {name: a, key: header.k, rate: 1000/365d, cost: {from: header.reserve, default: 400}, final_cost: response.header.x-used}";
 
 #[test]
@@ -45,22 +52,18 @@ fn a_reserve_holds_back_parallel_calls_and_the_final_cost_replaces_it() {
 }
 
 #[test]
-fn a_final_cost_comes_from_a_trailer_but_an_abort_keeps_the_reserve() {
-    let trailers = |setup: &mut Setup| {
-        let mut options = http2();
-        options["envoy.extensions.upstreams.http.v3.HttpProtocolOptions"]["explicit_http_config"] =
-            json!({"http_protocol_options": {"enable_trailers": true}});
-        setup.cluster("upstream")["typed_extension_protocol_options"] = options;
-    };
-    in_both_scopes(BUDGET, trailers, |envoy, _| {
+fn a_final_cost_comes_from_a_trailer_and_an_abort_pays_one_that_came() {
+    in_both_scopes(BUDGET, accept_trailers, |envoy, _| {
         assert_eq!(envoy.statuses(["GET / | k: trailer | x-reply: x-used: 1 | x-trailer: x-used: 70"]), [200]);
         await_remaining(envoy, "trailer", 930);
-        let mut aborted = envoy.start("GET / | k: abort | x-stall: 1 | x-reply: x-used: 1", b"");
-        assert_eq!(aborted.read_head().unwrap().status(), 200);
-        drop(aborted);
-        eventually("Envoy sees the client leave", || envoy.stat("proxy.downstream_rq_active") == 0);
-        sleep_ms(200);
-        await_remaining(envoy, "abort", 600);
+        for (key, reply, remaining) in [("known", "x-used: 1", 999), ("unknown", "x-other: 1", 600)] {
+            let mut aborted = envoy.start(&format!("GET / | k: {key} | x-stall: 1 | x-reply: {reply}"), b"");
+            assert_eq!(aborted.read_head().unwrap().status(), 200);
+            drop(aborted);
+            eventually("Envoy sees the client leave", || envoy.stat("proxy.downstream_rq_active") == 0);
+            sleep_ms(200);
+            await_remaining(envoy, key, remaining);
+        }
     });
 }
 
@@ -143,4 +146,41 @@ fn a_slot_comes_back_however_its_request_ends() {
             sleep_ms(200);
         }
     });
+}
+
+#[test]
+fn a_grpc_status_counts_in_headers_and_in_trailers() {
+    in_both_scopes("limits: {name: a, key: header.k, rate: 2/hour, count_status: 401}", accept_trailers, |envoy, _| {
+        for place in ["x-reply", "x-trailer"] {
+            let mut client = envoy.connect();
+            let refused = [0, 0, 16, 0, 16, 0].map(|status| {
+                // A refund is made once the response has gone.
+                sleep_ms(100);
+                let call = format!(
+                    "POST /a.B/C | content-type: application/grpc | k: {place} | {place}: grpc-status: {status}"
+                );
+                client.send(&call).header("grpc-status") == Some("8")
+            });
+            assert_eq!(refused, [false, false, false, false, false, true], "{place}");
+        }
+    });
+}
+
+#[test]
+fn each_fallback_raises_a_counter_and_warns_once() {
+    let fields = "limits: {name: a, rate: {from: header.r, default: 99/hour}, final_cost: response.header.x-used}";
+    in_both_scopes(
+        fields,
+        |_| (),
+        |envoy, _| {
+            assert_eq!(envoy.passes(12, "GET / | r: many"), 12);
+            eventually("both are counted", || {
+                ["bad_number", "missing_cost"].map(|name| envoy.stat(&format!("dripgate.limit.a.{name}"))) == [12, 12]
+            });
+            for warning in ["cannot use the number in header.r", "got no final_cost"] {
+                envoy.await_log(warning);
+                assert_eq!(envoy.process.log().matches(warning).count(), 1);
+            }
+        },
+    );
 }

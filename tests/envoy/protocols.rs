@@ -8,6 +8,8 @@ use serde_json::json;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
 
+use crate::support::in_both_scopes;
+
 /// A plain Envoy that calls `back` over HTTP/2.
 fn in_front_of(back: &Envoy) -> Setup {
     Setup::example("envoy").upstream_port(back.port).with(|setup| {
@@ -44,6 +46,31 @@ fn a_grpc_caller_gets_resource_exhausted_and_no_proxy_retries_it() {
     let pushback_ms: u64 = refusal.metadata().get("grpc-retry-pushback-ms").unwrap().to_str().unwrap().parse().unwrap();
     assert!((5_000..=10_000).contains(&pushback_ms));
     assert_eq!(back.stat("dripgate.limit.a.refused"), 1);
+}
+
+#[test]
+fn a_grpc_web_caller_gets_resource_exhausted_wherever_the_grpc_web_filter_stands() {
+    let grpc_web = json!({"name": "web", "typed_config": {"@type": "type.googleapis.com/envoy.extensions.filters.http.grpc_web.v3.GrpcWeb"}});
+    for place in [Some(0), Some(1), None] {
+        let add = |setup: &mut Setup| place.into_iter().for_each(|at| setup.filters().insert(at, grpc_web.clone()));
+        in_both_scopes("limits: {name: a, key: path, rate: 1/hour}", add, |envoy, _| {
+            for kind in ["grpc-web+proto", "grpc-web-text"] {
+                let call = format!("POST /{kind} | content-type: application/{kind} | accept: application/{kind}");
+                envoy.send(&call);
+                let refusal = envoy.send(&call);
+                assert_eq!(
+                    (refusal.status(), refusal.header("grpc-status")),
+                    (200, Some("8")),
+                    "{place:?} {refusal:?}"
+                );
+                assert_eq!(refusal.header("grpc-message"), Some("The limit a has been reached."));
+                assert!(
+                    refusal.header("content-type").is_some_and(|kind| kind.starts_with("application/grpc-web")),
+                    "{refusal:?}"
+                );
+            }
+        });
+    }
 }
 
 #[test]

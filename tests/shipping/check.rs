@@ -102,3 +102,39 @@ fn a_match_value_that_yaml_would_change_must_be_quoted() {
     }
     assert!(["'NO'", "true", "7", "1.5"].iter().all(|value| check(value).is_ok()));
 }
+
+#[test]
+fn a_config_inside_a_config_map_is_checked_at_its_own_line() {
+    let (desk, envoy) = (Desk::new(), std::fs::read_to_string(in_repo("envoy/envoy.yaml")).unwrap());
+    let beside =
+        "kind: WasmPlugin\nspec: {url: 'oci://example.com/dripgate', pluginConfig: {limits: {name: a, rate: 1/s}}}";
+    for inner in [&envoy, BARE] {
+        let indented: String = inner.lines().map(|line| format!("    {line}\n")).collect();
+        let others = "  other.yaml: 'limits: {series: 5}'\n  nginx.conf: 'limit_req: [ zone'\n";
+        let file = format!("kind: ConfigMap\ndata:\n{others}  envoy.yaml: |\n{indented}---\n{beside}");
+        assert_eq!(desk.write("f", &file).run("dripgate check f").unwrap().matches("f: ok: 1 limit").count(), 2);
+        let line = 1 + file.lines().position(|line| line.contains(" key: header")).unwrap();
+        let error = desk.write("f", file.replace(" key: header", " kye: header")).run("dripgate check f").unwrap_err();
+        assert_has(&error, &[&format!("f:{line}: limits[0].kye")]);
+    }
+}
+
+#[test]
+fn a_plugin_under_another_name_is_checked_and_a_skipped_one_is_named() {
+    let plugin = |image, config| {
+        format!("---\nkind: WasmPlugin\nspec:\n  url: oci://example.com/{image}\n  pluginConfig: {config}\n")
+    };
+    let (desk, good) = (Desk::new(), plugin("throttle", "{limits: {name: a, rate: 1/s}}"));
+    let check = |other: String| desk.write("f", good.clone() + &other).run("dripgate check f");
+    assert_has(&check(plugin("throttle", "{limts: []}")).unwrap_err(), &["f:10: limts", "did you mean limits?"]);
+    assert_has(&check(plugin("other", "{limit: [{name: a, rate: 1/s}]}")).unwrap_err(), &["f:10: limit"]);
+    assert_has(&check(plugin("waf", "{rules: []}")).unwrap(), &["f:8: skipped", "example.com/waf", "f: ok: 1 limit"]);
+}
+
+#[test]
+fn a_comment_in_json_is_named() {
+    let desk = Desk::new();
+    for text in ["{\n  // Logins.\n  \"limits\": []\n}", "{\"limits\":\n  [] /* none */\n}", "\n// Logins.\n{}"] {
+        assert_has(&desk.write("f", text).run("dripgate check f").unwrap_err(), &["f:2: JSON has no comments"]);
+    }
+}

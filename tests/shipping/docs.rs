@@ -6,18 +6,23 @@ use serde_json::json;
 
 use crate::{Desk, files};
 
+pub fn page(name: &str) -> String {
+    std::fs::read_to_string(in_repo(&format!("docs/{name}.md"))).unwrap()
+}
+
+pub fn blocks<'a>(markdown: &'a str, language: &str) -> Vec<&'a str> {
+    markdown.split(&format!("```{language}\n")).skip(1).filter_map(|block| block.split("```").next()).collect()
+}
+
 /// The YAML blocks that hold a config.
 fn configs(markdown: &str) -> impl Iterator<Item = &str> {
-    markdown
-        .split("```yaml\n")
-        .skip(1)
-        .filter_map(|block| block.split("```").next())
-        .filter(|block| block.contains("limits:"))
+    blocks(markdown, "yaml")
+        .into_iter()
+        .filter(|block| block.lines().any(|line| line.trim_start().starts_with("limits:")))
 }
 
 fn recipe(heading: &str) -> String {
-    let text = std::fs::read_to_string(in_repo("docs/recipes.md")).unwrap();
-    configs(text.split_once(&format!("## {heading}\n")).unwrap().1).next().unwrap().into()
+    configs(page("recipes").split_once(&format!("## {heading}\n")).unwrap().1).next().unwrap().into()
 }
 
 #[test]
@@ -31,7 +36,8 @@ fn every_config_in_the_docs_loads_in_envoy_and_fits_the_schema() {
             let checked = desk.write("c", config).run("dripgate check c");
             assert!(checked.as_ref().is_ok_and(|text| !text.contains("warning")), "{}: {checked:?}", page.display());
             let parsed = yaml(config);
-            let bare = parsed.pointer("/0/typed_config/config/configuration/value").unwrap_or(&parsed);
+            let filters = parsed.get("resources").unwrap_or(&parsed);
+            let bare = filters.pointer("/0/typed_config/config/configuration/value").unwrap_or(&parsed);
             assert!(schema.is_valid(bare), "{config}");
             envoy.plugin["configuration"]["value"] = bare.clone();
             // A push of what is already there would change nothing.
@@ -82,4 +88,25 @@ fn the_recipes_do_what_they_say() {
     );
     upstream.release();
     eventually("the slots are back", || fairness.send(&format!("GET /reports/2 | {user}")).status() == 200);
+}
+
+#[test]
+fn the_steps_for_changing_limits_with_no_restart_work() {
+    let desk = Desk::new();
+    let text = page("reloading").replace("/etc/envoy/limits", desk.0.path().to_str().unwrap());
+    let [filter, file] = blocks(&text, "yaml")[..] else { panic!() };
+    desk.write("dripgate.yaml", file);
+    let envoy = Setup::example("envoy").with(|setup| *setup.filter() = yaml(filter)[0].take()).start();
+    assert_eq!(envoy.passes(9, "GET / | x-api-key: a"), 3);
+
+    let reloads = || envoy.stat("extension_config_discovery.*config_reload");
+    let before = reloads();
+    desk.run(blocks(&text, "sh")[0]).unwrap();
+    eventually("Envoy takes the new file", || reloads() > before);
+    eventually("the workers have it", || envoy.send("GET / | x-api-key: b").number("x-ratelimit-limit") == Some(5));
+    assert_eq!(envoy.passes(9, "GET / | x-api-key: a"), 2);
+
+    desk.run("sed 's/rate:/rat:/' dripgate.yaml > next.yaml && mv next.yaml dripgate.yaml").unwrap();
+    envoy.await_log("did you mean rate?");
+    assert_eq!(envoy.passes(9, "GET / | x-api-key: c"), 5);
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{Desk, assert_has};
 
-fn replay(desk: &Desk, arguments: &str) -> Value {
+pub fn replay(desk: &Desk, arguments: &str) -> Value {
     serde_json::from_str(&desk.run(&format!("dripgate replay --json --top 999 {arguments}")).unwrap()).unwrap()
 }
 
@@ -136,6 +136,35 @@ fn the_suggested_rates_pass_the_share_of_clients_that_they_claim() {
 }
 
 #[test]
+fn the_advice_for_a_bucket_is_the_least_rate_that_would_do() {
+    let (desk, mut rng) = (Desk::new(), fastrand::Rng::with_seed(3));
+    let mut requests = Vec::new();
+    for client in 0..100 {
+        // Each client's pace wanders, so that its worst span may be of any length.
+        let (mut at_ms, mut gap_ms) = (0, 300);
+        for _ in 0..400 {
+            gap_ms = if rng.u8(..40) == 0 { rng.u64(1..1_500) } else { gap_ms };
+            at_ms += rng.u64(..=gap_ms);
+            requests.push((at_ms, client));
+        }
+    }
+    requests.sort_unstable();
+    let line = |(at_ms, client): &(u64, u32)| {
+        format!("{}\n", json!({"ts": 1_798_761_600_000 + at_ms, "method": "GET", "k": client}))
+    };
+    desk.write("log", requests.iter().map(line).collect::<String>());
+    let under = |count: u64| {
+        desk.write("c", format!("limits: {{name: a, key: header.k, rate: {count}/minute}}"));
+        replay(&desk, "c log")["limits"][0].take()
+    };
+    for (advice, refusable) in [("rate_for_99", 1), ("rate_for_99_9", 0)] {
+        let count: u64 = under(1)[advice].as_str().unwrap().strip_suffix("/minute").unwrap().parse().unwrap();
+        let [at_advice, below] = [count, count - 1].map(|count| under(count)["refused_clients"].as_u64().unwrap());
+        assert!(at_advice <= refusable && below > refusable, "{count}: {at_advice}, {below}");
+    }
+}
+
+#[test]
 fn it_names_what_the_log_lacks_and_locates_what_it_cannot_read() {
     let (desk, line) = (Desk::new(), combined("192.0.2.1", 0, "-"));
     desk.write("c", "limits: {name: a, key: jwt.sub, rate: 1/minute}");
@@ -143,17 +172,13 @@ fn it_names_what_the_log_lacks_and_locates_what_it_cannot_read() {
         "log",
         format!("\u{feff}{line}\n\njunk\n{{\"path\": \"/\"}}\n{}\n{}", "x".repeat(2 << 20), line.replace('\n', "\r\n")),
     );
-    let text = desk.run("dripgate replay c log").unwrap();
-    assert_has(
-        &text,
-        &["1 of 2 requests would have been refused", "2027-01-01T00:00:00Z", "The log lacks jwt.sub", "(missing)"],
-    );
+    assert_has(&desk.run("dripgate replay c log").unwrap_err(), &["no limit can be replayed", "The log lacks jwt.sub"]);
+    let text = desk.run("dripgate replay c log --field jwt.sub=remote_user").unwrap();
+    assert_has(&text, &["1 of 2 requests would have been refused", "2027-01-01T00:00:00Z", "alice"]);
     assert_has(
         &text,
         &["Unreadable lines: 3 (line 4: not in a known format; line 5: no time", "line 6: longer than 1 MiB"],
     );
-    let mapped = desk.run("dripgate replay c log --field jwt.sub=remote_user").unwrap();
-    assert!(mapped.contains("alice") && !mapped.contains("lacks"));
     assert_has(
         &desk.write("cr", line.repeat(2).replace('\n', "\r")).run("dripgate replay c cr").unwrap_err(),
         &["CR alone"],
@@ -208,5 +233,6 @@ fn the_examples_own_log_can_be_replayed() {
     eventually("the log is written", || envoy.process.log().matches("GET /search").count() == 14);
     let report =
         replay(desk.write("log", envoy.process.log()), &format!("{} log", in_repo("envoy/layered.yaml").display()));
-    assert_eq!((&report["requests"], &report["limits"][2]["refused"]), (&json!(14), &json!(refused)));
+    let search = report["limits"].as_array().unwrap().iter().find(|limit| limit["name"] == "search").unwrap();
+    assert_eq!((&report["requests"], &search["refused"]), (&json!(14), &json!(refused)));
 }

@@ -30,3 +30,26 @@ fn usage_shows_and_reset_clears_one_client_in_redis_and_in_a_cluster() {
         assert_eq!(envoy.statuses(["GET /x | k: 1"]), [429]);
     }
 }
+
+#[test]
+fn the_wrong_secret_or_server_is_an_error_and_never_nothing_spent() {
+    let (redis, other, desk) = (Redis::start(), Redis::start(), Desk::new());
+    let mut setup = Setup::fleet("limits: {name: a, key: header.k, rate: 1/day}", &redis);
+    setup.plugin()["configuration"]["value"]["store"]["secret"] = "hush".into();
+    desk.write("right", setup.bootstrap.to_string())
+        .write("wrong", setup.bootstrap.to_string().replace("hush", "loud"));
+    let envoy = setup.start();
+    envoy.await_store(true);
+    assert_eq!(envoy.passes(2, "GET / | k: a"), 1);
+    for command in ["usage", "reset"] {
+        let run = |config, redis: &Redis, key| {
+            desk.run(&format!("dripgate {command} {config} --redis {} -H k:{key}", redis.url()))
+        };
+        assert_has(&run("wrong", &redis, "a").unwrap_err(), &["store.secret"]);
+        assert_has(&run("right", &other, "a").unwrap_err(), &["the server which the proxies use"]);
+        assert_has(&run("right", &redis, "b").unwrap(), &["nothing spent"]);
+    }
+    other.process.signal("STOP");
+    let error = desk.run(&format!("dripgate usage right --redis {} -H k:a", other.url())).unwrap_err();
+    assert_has(&error, &["timed out"]);
+}

@@ -5,6 +5,7 @@ pub mod burst;
 pub mod client;
 pub mod envoy;
 pub mod jwt;
+pub mod nginx;
 pub mod process;
 pub mod redis;
 pub mod relay;

@@ -11,6 +11,7 @@ use dripgate::request::Key;
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
 
+use super::bucket::BucketNeed;
 use super::report::{ClientReport, time};
 
 /// Of a key, for people.
@@ -25,6 +26,7 @@ struct Client {
 }
 
 enum Usage {
+    Bucket(BucketNeed),
     Counter(Counter),
     /// The end and the cost of each request in flight, and their sum.
     Slots(BinaryHeap<Reverse<(u64, u64)>>, u64),
@@ -42,6 +44,10 @@ impl Client {
     fn add(&mut self, measure: &Rule, units: u64, now_us: u64, end_us: u64) {
         self.requests += 1;
         let spent = match &mut self.usage {
+            Usage::Bucket(bucket) => {
+                self.need = bucket.add(self.need, units, now_us, measure.period.us()).min(MAX_UNITS);
+                return;
+            }
             Usage::Counter(counter) => {
                 counter.advance(&with_count(measure, self.need), now_us);
                 counter.spent(now_us)
@@ -128,6 +134,7 @@ impl Clients {
         let rule = *self.measures[at].get_or_insert_with(|| measure(limit, &applies.rule));
         let usage = || match rule.algorithm {
             Algorithm::Concurrency => Usage::Slots(BinaryHeap::new(), 0),
+            algorithm if algorithm.is_bucket() => Usage::Bucket(BucketNeed::default()),
             _ => Usage::Counter(Counter::new(&rule, now_us)),
         };
         for key in &applies.keys {

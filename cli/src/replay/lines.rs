@@ -37,13 +37,18 @@ pub fn for_each(path: &Path, mut take: impl FnMut(u64, Result<&[u8], &'static st
                 text.skip_until(b'\n')?;
                 take(number, Err("longer than 1 MiB"));
             }
-            _ => match line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii() {
-                [] => {}
-                trimmed if memchr::memchr(b'\r', trimmed).is_some() => {
-                    take(number, Err("lines that end in CR alone; save the log with LF"))
+            _ => {
+                let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii_start();
+                // A space at the end stays, since this may be only a part of a line.
+                let line = line.strip_suffix(b"\n").unwrap_or(line);
+                match line.strip_suffix(b"\r").unwrap_or(line) {
+                    [] => {}
+                    line if memchr::memchr(b'\r', line.trim_ascii_end()).is_some() => {
+                        take(number, Err("lines that end in CR alone; save the log with LF"))
+                    }
+                    line => take(number, Ok(line)),
                 }
-                trimmed => take(number, Ok(trimmed)),
-            },
+            }
         }
     }
     progress.finish_and_clear();

@@ -1,6 +1,6 @@
 //! Puts records in order of time. A log has its lines in the order in which requests ended.
 
-use super::fields::Record;
+use super::log::Record;
 
 /// Past this the earliest half is played, however recent, so that memory never follows the lines.
 const MAX_HELD_BYTES: usize = 128 << 20;

@@ -3,18 +3,19 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use dripgate::algorithm::{Algorithm, DAY_US, SLOT_RENEWAL_US};
+use dripgate::algorithm::{DAY_US, SLOT_RENEWAL_US};
 use dripgate::claim::{self, Finding};
-use dripgate::config::{FinalCost, Limit, Policy};
+use dripgate::config::{Limit, Policy};
 use dripgate::host::{LimitMetric, MemoryHost, Metric};
 use dripgate::limiter::{Action, Limiter, Ruling, StreamId};
-use dripgate::request::{Attribute, ClientIp, Header, IpSource, Reader, Request};
-use smallvec::SmallVec;
+use dripgate::request::{IpSource, Reader};
 
 use super::clients::Clients;
-use super::fields::{self, Fields, Record, Target};
-use super::report::{LimitReport, Report, Unreadable, time};
-use super::request::{final_cost, known_client, path_and_cookies, property, response_header, source_address, units};
+use super::gaps::Gaps;
+use super::log::Record;
+use super::log::fields::{self, Fields};
+use super::report::{LeftOut, LimitReport, NotReplayed, Report, time};
+use super::request::{property, response_header, units, with_reader};
 use super::timeline::Timeline;
 
 pub struct Player<'f> {
@@ -35,16 +36,7 @@ pub struct Player<'f> {
     out_of_order: u64,
     guessed_addresses: bool,
     took_peers_for_clients: bool,
-    /// What the limits need and no line has had so far.
-    unseen: Vec<Need>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Need {
-    Attribute(usize),
-    Status,
-    Duration,
-    FinalCost(usize),
+    gaps: Gaps,
 }
 
 impl<'f> Player<'f> {
@@ -52,19 +44,8 @@ impl<'f> Player<'f> {
         // One limiter that sees every request is what a fleet limit amounts to.
         policy.limits.iter_mut().for_each(|limit| limit.on_store_failure = None);
         let (policy, host) = (Rc::new(policy), Rc::new(MemoryHost::new(0)));
-        let of_limit = |(at, limit): (usize, &Limit)| {
-            let needs = [
-                (Need::Status, !limit.count_status.is_empty()),
-                (Need::Duration, limit.algorithm == Algorithm::Concurrency),
-                (Need::FinalCost(at), limit.final_cost.is_some()),
-            ];
-            needs.into_iter().filter(|(_, needed)| *needed).map(|(need, _)| need)
-        };
         Self {
-            unseen: (0..policy.attributes.list.len())
-                .map(Need::Attribute)
-                .chain(policy.limits.iter().enumerate().flat_map(of_limit))
-                .collect(),
+            gaps: Gaps::new(&policy),
             limiter: Limiter::new(policy.clone(), "replay", host.clone()),
             settles_late: policy.limits.iter().any(Limit::settles_late),
             clients: Clients::new(policy.limits.len()),
@@ -83,49 +64,40 @@ impl<'f> Player<'f> {
         }
     }
 
+    /// Learns what the log has from a record that is yet to be played.
+    pub fn preview(&mut self, record: &Record) {
+        if !self.gaps.is_empty() {
+            with_reader(&self.policy, self.fields, record, self.use_remote_address, |reader| {
+                self.gaps.note(&self.policy, self.fields, record, reader, 0);
+            });
+        }
+    }
+
     pub fn play(&mut self, record: Record) {
         self.out_of_order += u64::from(record.time_us < self.host.monotonic_us.get());
         let now_us = record.time_us.max(self.host.monotonic_us.get());
+        let end_us = now_us + record.duration_us.unwrap_or(0).min(DAY_US);
         self.advance_to(now_us);
-        self.requests += 1;
+        self.note_addresses(&record);
         let (id, policy, fields) = (self.requests as StreamId, self.policy.clone(), self.fields);
-        let duration_ms =
-            || record.number(fields::DURATION_MS).or(record.number(fields::DURATION_S).map(|seconds| seconds * 1e3));
-        let end_us = now_us + ((self.settles_late.then(duration_ms).flatten().unwrap_or(0.0) * 1e3) as u64).min(DAY_US);
-
-        let (path, cookies) = path_and_cookies(fields, &record);
-        let mut headers: SmallVec<[Header; 8]> = SmallVec::new();
-        let fixed = [
-            (":method", record.get(fields::METHOD)),
-            (":path", path.as_deref().or(record.get(fields::PATH))),
-            ("x-forwarded-for", record.get(fields::FORWARDED_FOR)),
-            ("cookie", cookies.as_deref()),
-        ];
-        headers.extend(fixed.into_iter().filter_map(|(name, value)| Some((name.as_bytes(), value?))));
-        headers.extend(fields.of(&record).filter_map(|(target, value)| {
-            if let Target::Header(name) = target { Some((name.as_bytes(), value)) } else { None }
-        }));
-        let use_remote_address = self.use_remote_address;
-        let properties = |path: &[&str]| match (path, &policy.attributes.client_ip) {
-            (["source", "address"], Some(client_ip)) => source_address(&record, &client_ip.source, use_remote_address),
-            _ => property(fields, &record, path),
-        };
-        let reader = Reader::new(&policy.attributes, Request { headers: &headers, properties: &properties });
-        known_client(&policy, &record).into_iter().for_each(|address| reader.assume_address(address));
-        self.note_what_is_there(&reader, &record);
-
-        let decision = self.limiter.on_watched_request(id, &reader, &mut |at, applies| {
-            let units = units(&policy.limits[at], applies.cost, fields, &record);
-            self.clients.add(at, &policy.limits[at], applies, units, now_us, end_us);
+        let action = with_reader(&policy, fields, &record, self.use_remote_address, |reader| {
+            self.gaps.note(&policy, fields, &record, reader, self.requests);
+            let decision = self.limiter.on_watched_request(id, reader, &mut |at, finding| {
+                let (limit, is_replayed) = (&policy.limits[at], self.gaps.is_replayed(at));
+                if let (true, Finding::Applies(applies)) = (is_replayed, finding) {
+                    self.clients.add(at, limit, applies, units(limit, applies.cost, fields, &record), now_us, end_us);
+                }
+                is_replayed
+            });
+            let refused_by = decision.note.filter(|note| note.ruling != Ruling::Delayed).map(|note| note.claim.limit);
+            self.timeline.add(now_us, refused_by);
+            if refused_by.is_some() {
+                self.note_refusals(reader, now_us);
+            }
+            decision.action
         });
-        let refused_by = decision.note.filter(|note| note.ruling != Ruling::Delayed).map(|note| note.claim.limit);
-        self.timeline.add(now_us, refused_by);
-        if refused_by.is_some() {
-            self.note_refusals(&reader, now_us);
-        }
-        drop(reader);
-        drop(headers);
-        match decision.action {
+        self.requests += 1;
+        match action {
             Action::Refuse(_) => {}
             _ if self.settles_late => drop(self.in_flight.insert((end_us, id), record)),
             _ => self.limiter.on_end(id, &|_| None),
@@ -170,21 +142,14 @@ impl<'f> Player<'f> {
         self.host.monotonic_us.set(time_us);
     }
 
-    fn note_what_is_there(&mut self, reader: &Reader, record: &Record) {
+    fn note_addresses(&mut self, record: &Record) {
         self.guessed_addresses |=
             [fields::SOURCE, fields::PEER, fields::CLIENT].iter().all(|slot| record.get(*slot).is_none());
         self.took_peers_for_clients |= record.get(fields::PEER).is_some()
             && record.get(fields::FORWARDED_FOR).or(record.get(fields::CLIENT)).is_none();
-        self.unseen.retain(|need| match *need {
-            Need::Attribute(id) if self.policy.attributes.list[id] == Attribute::Ip => reader.address().is_none(),
-            Need::Attribute(id) => reader.texts(id).next().is_none(),
-            Need::Status => record.get(fields::STATUS).is_none(),
-            Need::Duration => record.get(fields::DURATION_MS).or(record.get(fields::DURATION_S)).is_none(),
-            Need::FinalCost(at) => final_cost(&self.policy.limits[at], self.fields, record).is_none(),
-        });
     }
 
-    pub fn report(self, log: String, unreadable: Unreadable, has_whole_seconds: bool, top: usize) -> Report {
+    pub fn report(self, log: String, left_out: LeftOut, has_whole_seconds: bool, top: usize) -> Report {
         let limit_report = |(at, limit): (usize, &Limit)| {
             let count = |metric| self.host.metric(Metric::Limit(at, metric));
             let (clients, refused_clients, [rate_for_99, rate_for_99_9]) = self.clients.summary(at, limit);
@@ -202,42 +167,32 @@ impl<'f> Player<'f> {
                 demand: self.clients.demand(at),
             }
         };
+        let not_replayed = |(at, limit): (usize, &Limit)| NotReplayed {
+            name: limit.name.clone(),
+            lacks: self.gaps.lacks(&self.policy, at),
+        };
+        let (replayed, others): (Vec<_>, Vec<_>) =
+            self.policy.limits.iter().enumerate().partition(|(at, _)| self.gaps.is_replayed(*at));
         Report {
             log,
             requests: self.requests,
             refused: self.timeline.refused(),
             first: time(self.timeline.first_us),
             last: time(self.host.monotonic_us.get()),
-            limits: self.policy.limits.iter().enumerate().map(limit_report).collect(),
+            limits: replayed.into_iter().map(limit_report).collect(),
+            not_replayed: others.into_iter().map(not_replayed).collect(),
             most_refused: self.clients.most_refused(&self.policy, top),
-            notes: self.notes(has_whole_seconds).into_iter().chain(unreadable.summary()).collect(),
-            unreadable,
+            notes: self.notes(has_whole_seconds).into_iter().chain(left_out.notes()).collect(),
+            left_out,
             timeline: self.timeline.report(&self.policy),
         }
     }
 
     fn notes(&self, has_whole_seconds: bool) -> Vec<String> {
-        let lacking = |need: &Need| {
-            let what = match *need {
-                Need::Attribute(id) => self.policy.attributes.list[id].to_string(),
-                Need::Status => "status".into(),
-                Need::Duration => "duration".into(),
-                Need::FinalCost(at) => match &self.policy.limits[at].final_cost {
-                    Some(FinalCost::Header(name)) => format!("response.header.{name}"),
-                    Some(FinalCost::Property(names)) => Attribute::Property(names.clone()).to_string(),
-                    None => String::new(),
-                },
-            };
-            format!(
-                "The log lacks {what}, which the config needs, so it counted as missing. If a field has it, add --field {what}=FIELD."
-            )
-        };
-        let mut notes: Vec<String> = self.unseen.iter().map(lacking).collect();
-        notes.sort();
-        notes.dedup();
+        let mut notes = self.gaps.notes(&self.policy);
         let forgotten = self.host.metric(Metric::Forgotten);
-        let has_hops =
-            matches!(self.policy.attributes.client_ip, Some(ClientIp { source: IpSource::TrustedHops(1..), .. }));
+        let source = self.policy.attributes.client_ip.as_ref().map(|client_ip| &client_ip.source);
+        let has_hops = matches!(source, Some(IpSource::TrustedHops(1..)));
         let others = [
             (
                 self.out_of_order > 0,

@@ -16,9 +16,11 @@ pub struct Report {
     pub first: String,
     pub last: String,
     pub limits: Vec<LimitReport>,
+    pub not_replayed: Vec<NotReplayed>,
     pub most_refused: Vec<ClientReport>,
     pub notes: Vec<String>,
-    pub unreadable: Unreadable,
+    #[serde(flatten)]
+    pub left_out: LeftOut,
     pub timeline: TimelineReport,
 }
 
@@ -36,6 +38,13 @@ pub struct LimitReport {
     pub rate_for_99_9: Option<String>,
     /// How many clients needed a count of up to 1, 2, 4, 8 and so on.
     pub demand: Vec<u64>,
+}
+
+/// A limit with no figures, because the log lacks what it needs.
+#[derive(Serialize)]
+pub struct NotReplayed {
+    pub name: String,
+    pub lacks: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -64,6 +73,30 @@ pub struct StepReport {
     pub refused: BTreeMap<String, u64>,
 }
 
+/// The lines that were not played.
+#[derive(Default, Serialize)]
+pub struct LeftOut {
+    pub no_requests: u64,
+    /// These are a sidecar's.
+    pub outbound: u64,
+    pub unreadable: Unreadable,
+}
+
+impl LeftOut {
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        let note = |count: u64, what: &str| (count > 0).then(|| format!("{what}: {count}."));
+        let notes = [
+            note(
+                self.no_requests,
+                "Lines that are no HTTP requests, such as TCP connections or an application's messages",
+            ),
+            note(self.outbound, "Outbound requests of a sidecar, which the filter would not see"),
+            self.unreadable.summary(),
+        ];
+        notes.into_iter().flatten()
+    }
+}
+
 #[derive(Default, Serialize)]
 pub struct Unreadable {
     pub count: u64,
@@ -77,7 +110,7 @@ impl Unreadable {
         self.lines.extend((self.lines.len() < MAX_LOCATED).then_some((number, problem)));
     }
 
-    pub fn summary(&self) -> Option<String> {
+    fn summary(&self) -> Option<String> {
         let alike = |lines: &[(u64, &str)]| {
             format!(
                 "line {}: {}",
@@ -101,8 +134,9 @@ pub type Table = (&'static str, &'static [&'static str], Vec<Vec<String>>);
 impl Report {
     pub fn headline(&self) -> String {
         let share = 100.0 * self.refused as f64 / self.requests as f64;
+        let by = if self.not_replayed.is_empty() { "" } else { " by the limits that could be replayed" };
         format!(
-            "{} of {} requests would have been refused ({share:.2}%), from {} to {}.",
+            "{} of {} requests would have been refused ({share:.2}%){by}, from {} to {}.",
             self.refused, self.requests, self.first, self.last
         )
     }

@@ -1,16 +1,52 @@
 //! A record as the request and the response that the filter would have seen.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use dripgate::claim;
 use dripgate::config::{FinalCost, Limit, Policy};
-use dripgate::request::IpSource;
+use dripgate::request::{Header, IpSource, Reader, Request, parse_address};
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use smallvec::SmallVec;
 
-use super::fields::{self, Fields, Record, Target};
+use super::log::Record;
+use super::log::fields::{self, Fields, Target};
+
+pub fn with_reader<T>(
+    policy: &Policy,
+    fields: &Fields,
+    record: &Record,
+    use_remote_address: bool,
+    read: impl FnOnce(&Reader) -> T,
+) -> T {
+    let (path, cookies) = path_and_cookies(fields, record);
+    let fixed = [
+        (":method", record.get(fields::METHOD)),
+        (":path", path.as_deref().or(record.get(fields::PATH))),
+        (":authority", record.get(fields::HOST)),
+        ("x-forwarded-for", record.get(fields::FORWARDED_FOR)),
+        ("cookie", cookies.as_deref()),
+    ];
+    let mut headers: SmallVec<[Header; 8]> = SmallVec::new();
+    headers.extend(fixed.into_iter().filter_map(|(name, value)| Some((name.as_bytes(), value?))));
+    for (target, value) in fields.of(record) {
+        if let Target::Header(name) = target {
+            headers.push((name.as_bytes(), value));
+        }
+    }
+    let properties = |path: &[&str]| match (path, &policy.attributes.client_ip) {
+        (["source", "address"], Some(client_ip)) => source_address(record, &client_ip.source, use_remote_address),
+        _ => property(fields, record, path),
+    };
+    let request = Request { headers: &headers, properties: &properties };
+    let reader = Reader::new(&policy.attributes, request);
+    if let Some(address) = known_client(policy, record, &request) {
+        reader.assume_address(address);
+    }
+    read(&reader)
+}
 
 /// The path with the query parameters that the log has apart from it, if any, and likewise the cookies.
-pub fn path_and_cookies(fields: &Fields, record: &Record) -> (Option<Vec<u8>>, Option<Vec<u8>>) {
+fn path_and_cookies(fields: &Fields, record: &Record) -> (Option<Vec<u8>>, Option<Vec<u8>>) {
     let (mut path, mut cookies) = (None::<Vec<u8>>, None::<Vec<u8>>);
     for (target, value) in fields.of(record) {
         match target {
@@ -35,25 +71,26 @@ pub fn path_and_cookies(fields: &Fields, record: &Record) -> (Option<Vec<u8>>, O
 
 /// The client's address where the log gives it outright. A web server's peer is the client unless
 /// the config says that proxies stand between and the log has their header.
-pub fn known_client(policy: &Policy, record: &Record) -> Option<IpAddr> {
-    let is_forwarded = match policy.attributes.client_ip.as_ref()?.source {
-        IpSource::TrustedHops(1..) => record.get(fields::FORWARDED_FOR).is_some(),
+fn known_client(policy: &Policy, record: &Record, request: &Request) -> Option<IpAddr> {
+    let is_forwarded = match &policy.attributes.client_ip.as_ref()?.source {
         IpSource::Header(_) => true,
-        _ => false,
+        source => source.header().is_some_and(|name| request.header(name).next().is_some()),
     };
-    str::from_utf8(record.get(fields::CLIENT).or(record.get(fields::PEER).filter(|_| !is_forwarded))?)
-        .ok()?
-        .parse()
-        .ok()
+    let address = record.get(fields::CLIENT).or(record.get(fields::PEER).filter(|_| !is_forwarded))?;
+    parse_address(address).map(|address| address.ip())
 }
 
 /// As the log has it, or as Envoy would have had it, going by the last entry of X-Forwarded-For.
-pub fn source_address(record: &Record, source: &IpSource, use_remote_address: bool) -> Option<Vec<u8>> {
+fn source_address(record: &Record, source: &IpSource, use_remote_address: bool) -> Option<Vec<u8>> {
     if let Some(source) = record.get(fields::SOURCE) {
         return Some(source.into());
     }
+    if let (IpSource::TrustedProxies { .. }, Some(peer)) = (source, record.get(fields::PEER)) {
+        // Any port but 0 marks the address as a connection's.
+        return Some(SocketAddr::new(parse_address(peer)?.ip(), 1).to_string().into());
+    }
     let appended = match source {
-        IpSource::TrustedHops(0) => true,
+        IpSource::TrustedHops(0) | IpSource::TrustedProxies { .. } => true,
         // It would only confirm that nothing was appended.
         IpSource::TrustedHops(_) if !use_remote_address => return None,
         _ => use_remote_address,
@@ -64,7 +101,7 @@ pub fn source_address(record: &Record, source: &IpSource, use_remote_address: bo
         .rsplit(|byte| *byte == b',')
         .next()?;
     let address: IpAddr = str::from_utf8(last.trim_ascii()).ok()?.parse().ok()?;
-    Some(std::net::SocketAddr::new(address, appended.into()).to_string().into())
+    Some(SocketAddr::new(address, appended.into()).to_string().into())
 }
 
 pub fn property(fields: &Fields, record: &Record, path: &[&str]) -> Option<Vec<u8>> {
@@ -76,13 +113,12 @@ pub fn property(fields: &Fields, record: &Record, path: &[&str]) -> Option<Vec<u
 }
 
 pub fn response_header(fields: &Fields, record: &Record, wanted: &str) -> Option<Vec<u8>> {
-    let of_target = || {
-        fields
-            .of(record)
-            .find(|(target, _)| matches!(target, Target::ResponseHeader(name) if name == wanted))
-            .map(|(_, value)| value)
-    };
-    if wanted == ":status" { record.get(fields::STATUS) } else { of_target() }.map(Vec::from)
+    if wanted == ":status" {
+        return record.status.map(|status| status.to_string().into());
+    }
+    let (_, value) =
+        fields.of(record).find(|(target, _)| matches!(target, Target::ResponseHeader(name) if name == wanted))?;
+    Some(value.into())
 }
 
 pub fn final_cost(limit: &Limit, fields: &Fields, record: &Record) -> Option<u64> {
@@ -94,7 +130,6 @@ pub fn final_cost(limit: &Limit, fields: &Fields, record: &Record) -> Option<u64
 
 /// What the request comes to in the end.
 pub fn units(limit: &Limit, cost: u64, fields: &Fields, record: &Record) -> u64 {
-    let is_counted =
-        limit.count_status.is_empty() || record.number(fields::STATUS).is_none_or(|status| limit.counts(status as u16));
+    let is_counted = limit.count_status.is_empty() || record.status.is_none_or(|status| limit.counts(status));
     if is_counted { final_cost(limit, fields, record).unwrap_or(cost) } else { 0 }
 }

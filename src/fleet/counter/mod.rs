@@ -105,7 +105,8 @@ impl RemoteCounter {
     /// Notes the demand, and answers from a lease or a remembered refusal if it can.
     pub fn take_without_call(&mut self, claim: &Claim, context: &FleetContext, now: Now) -> Option<Outcome> {
         if lease::is_leasable(&context.policy.limits[claim.limit], &claim.rule) {
-            self.demand.get_or_insert_default().note(now.monotonic_us);
+            let has_sent_waiters = matches!(&self.state, State::InFlight(command) if !command.waiters.is_empty());
+            self.demand.get_or_insert_default().note(has_sent_waiters || !self.waiters.is_empty(), now.monotonic_us);
         } else {
             self.demand = None;
         }

@@ -34,10 +34,11 @@ fn a_refusal_is_remembered_for_a_second() {
 #[test]
 fn a_busy_key_is_leased_and_what_is_unspent_goes_back() {
     let mut scene = Scene::new("on_store_failure: deny, limits: {name: a, rate: 1e6/365d, algorithm: fixed_window}");
-    assert_eq!(scene.passes(1_000, "a"), 1_000);
-    assert!(scene.store.batches < 20 && scene.spent() > 1_000);
+    assert_eq!((scene.passes(100, "a"), scene.spent()), (100, 100), "requests that come one at a time are not");
+    assert!((0..500).all(|_| scene.burst(0..2) == [2, 0, 0]));
+    assert!(scene.store.batches < 120 && scene.spent() > 1_100);
     scene.wait_ms(200);
-    assert_eq!(scene.spent(), 1_000);
+    assert_eq!(scene.spent(), 1_100);
 }
 
 #[test]

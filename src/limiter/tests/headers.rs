@@ -83,3 +83,13 @@ fn the_filter_state_names_the_key_only_by_a_digest_that_never_changes() {
     let state = Proxy::new("limits: {name: a, key: header.k, rate: 0/15m}").send("GET / | k: demo").state;
     assert_eq!(state, "outcome=refused limit=a rate=0/15m scope=local key=e8fd2dd47db41354d1e93db75eca5240");
 }
+
+#[test]
+fn a_refusal_gives_a_daily_windows_reset_as_midnight() {
+    let mut proxy = Proxy::new("limits: {name: a, rate: 1/day, algorithm: fixed_window, quota_headers: github}");
+    let midnight = (START_S + 86_400).to_string();
+    for (seconds, status) in [(7.25, 200), (8.75, 429)] {
+        let seen = proxy.at(seconds).send("GET /");
+        assert_eq!((seen.status, x_ratelimit(&seen)[2]), (status, &midnight[..]));
+    }
+}

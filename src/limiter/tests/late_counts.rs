@@ -31,12 +31,60 @@ fn a_bad_final_cost_never_adds_allowance() {
 }
 
 #[test]
-fn an_aborted_request_gets_no_refund_and_escapes_no_known_cost() {
-    for (cost, expected) in [("100", 600), ("900", 100)] {
+fn an_aborted_request_pays_a_final_cost_that_is_complete() {
+    for (headers, expected) in [(&[("x-used", "100")][..], 900), (&[("x-used", "900")], 100), (&[], 600)] {
         let mut proxy = Proxy::new(BUDGET);
         proxy.properties["response"]["code_details"] = "downstream_remote_disconnect".into();
-        proxy.exchange("GET /", 200, &[("x-used", cost)]);
+        proxy.exchange("GET /", 200, headers);
         assert_eq!(remaining(&mut proxy), expected);
+    }
+}
+
+#[test]
+fn an_aborted_request_gets_no_refund_for_a_property_that_was_still_growing() {
+    for (size, expected) in [("100", "200"), ("500", "100")] {
+        let mut proxy = Proxy::new("limits: {name: a, rate: 1000/hour, cost: 400, final_cost: property.used}");
+        proxy.properties = json!({"response": {"code_details": "downstream_remote_disconnect"}, "used": size});
+        proxy.send("GET /");
+        assert_eq!(proxy.send("GET /").header("x-ratelimit-remaining"), Some(expected));
+    }
+}
+
+#[test]
+fn a_final_cost_that_never_came_or_cannot_be_read_is_counted() {
+    let mut proxy = Proxy::new(&BUDGET.replace("1000/", "9000/"));
+    proxy.exchange("GET /", 200, &[("x-used", "5")]);
+    assert_eq!(proxy.host.metric(Metric::Limit(0, LimitMetric::MissingCost)), 0);
+    proxy.exchange("GET /", 200, &[]);
+    proxy.exchange("GET /", 200, &[("x-used", "lots")]);
+    assert_eq!(proxy.host.metric(Metric::Limit(0, LimitMetric::MissingCost)), 2);
+}
+
+#[test]
+fn a_grpc_status_counts_as_the_http_status_that_it_maps_to() {
+    const CALL: &str = "POST /a.B/C | content-type: application/grpc";
+    let mut proxy = Proxy::new("limits: {name: a, rate: 2/hour, count_status: 401}");
+    let mut answer = |status| proxy.exchange(CALL, 200, &[("grpc-status", status)]);
+    let refused = ["0", "16", "7", "16", "0"].map(|status| answer(status).header("grpc-status") == Some("8"));
+    assert_eq!(refused, [false, false, false, false, true]);
+}
+
+#[test]
+fn an_attribute_may_hold_a_whole_rate() {
+    let cases = [
+        ("token_bucket", "3/hour", 3, 0),
+        ("token_bucket", "2 / 15m", 2, 0),
+        ("fixed_window", "3/hour", 3, 0),
+        // A window's counter cannot change its period.
+        ("fixed_window", "3/day", 10, 20),
+        ("token_bucket", "3 an hour", 10, 20),
+    ];
+    for (algorithm, rate, passed, unreadable) in cases {
+        let mut proxy = Proxy::new(&format!(
+            "limits: {{name: a, algorithm: {algorithm}, rate: {{from: jwt.rate, default: 10/hour}}}}"
+        ));
+        assert_eq!(proxy.set_claims(json!({"rate": rate})).passes(20, "GET /"), passed, "{rate}");
+        assert_eq!(proxy.host.metric(Metric::Limit(0, LimitMetric::BadNumber)), unreadable, "{rate}");
     }
 }
 

@@ -5,6 +5,8 @@ mod groups;
 mod headers;
 mod late_counts;
 mod layers;
+mod patterns;
+mod respelling;
 mod sharing;
 mod spelling;
 
@@ -14,7 +16,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::config::Config;
-use crate::host::{MemoryHost, Metric};
+use crate::host::{LimitMetric, MemoryHost, Metric};
 use crate::reply::{self, Headers, Reply};
 use crate::request::{Request, property};
 
@@ -124,7 +126,10 @@ impl Proxy {
 
     fn exchange(&mut self, request: &str, status: u16, headers: &[(&'static str, &str)]) -> Seen {
         match self.start(request) {
-            (id, Seen { status: 200, state, .. }) => Seen { state, ..self.respond(id, status, headers) },
+            // A gRPC refusal has status 200 too, and is told by its headers.
+            (id, seen) if seen.status == 200 && seen.headers.is_empty() => {
+                Seen { state: seen.state, ..self.respond(id, status, headers) }
+            }
             (_, seen) => seen,
         }
     }

@@ -102,14 +102,19 @@ fn each_kind_of_key_sees_through_spelling() {
             [
                 "GET / | authorization: Bearer a",
                 "GET / | authorization: Bearer a,new",
-                "GET / | authorization: Digest a,b",
+                "GET / | authorization: Digest a=1, b=a",
             ],
         ),
         (
             "header.authorization",
             ["GET / | authorization: Bearer a", "GET / | authorization: bEARER   a", "GET / | authorization: Bearer A"],
         ),
+        (
+            "header.authorization",
+            ["GET / | authorization: Token K", "GET / | authorization: token K", "GET / | authorization: Token k"],
+        ),
         ("method", ["GET /", "get /", "PUT /"]),
+        ("{from: query.u, ignore_case: true}", ["GET /?u=Stra%C3%9Fe@%C3%84", "GET /?u=+STRASSE@%C3%A4+", "GET /?u=b"]),
     ];
     for (key, requests) in cases {
         assert_eq!(
@@ -151,7 +156,7 @@ fn a_missing_key_is_shared_skipped_or_rejected() {
         let mut proxy =
             Proxy::new(&format!("limits: {{name: a, key: header.k, missing_key: {choice}, rate: 2/minute}}"));
         assert_eq!(proxy.statuses(["GET /", "GET / | k: ", "GET /"]), expected);
-        assert_eq!(proxy.host.metric(Metric::Limit(0, crate::host::LimitMetric::MissingKey)), 3);
+        assert_eq!(proxy.host.metric(Metric::Limit(0, LimitMetric::MissingKey)), 3);
     }
 }
 
@@ -162,4 +167,44 @@ fn preflights_are_counted_apart_and_skip_a_limit_whose_key_they_lack() {
         Proxy::new("limits: [{name: all, rate: 2/hour}, {name: a, key: header.k, missing_key: reject, rate: 9/hour}]");
     assert_eq!(proxy.statuses([preflight, preflight, preflight, "OPTIONS /"]), [200, 200, 429, 400]);
     assert_eq!(proxy.passes(3, "GET / | k: a"), 2);
+}
+
+#[test]
+fn an_override_that_tightens_cannot_be_escaped_by_a_spelling() {
+    let mut proxy = Proxy::new(
+        "limits: {name: a, rate: 99/hour, overrides: [
+            {match: [{header.authorization: Bearer evil}, {header.x-api-key: evil}], rate: 0/hour}]}",
+    );
+    let escapes = [
+        "GET / | authorization: Bearer evil",
+        "GET / | authorization: bearer evil",
+        "GET / | authorization: Bearer  evil",
+        "GET / | authorization: Token evil",
+        "GET / | authorization: Bearer good,Bearer evil",
+        "GET / | x-api-key: evil | x-api-key: other",
+    ];
+    assert_eq!(proxy.statuses(escapes), [429; 6]);
+    assert_eq!(proxy.statuses(["GET / | authorization: Bearer Evil", "GET / | x-api-key: evils"]), [200; 2]);
+}
+
+#[test]
+fn an_override_that_loosens_must_fit_as_sent_and_one_that_does_both_only_tightens() {
+    let passes = |fields: &str, request: &str| {
+        let config = format!("limits: {{name: a, rate: 4/hour, overrides: {{match: {{header.k: gold}}, {fields}}}}}");
+        Proxy::new(&config).passes(20, request)
+    };
+    let (plain, doubled) = ("GET / | k: gold", "GET / | k: gold | k: other");
+    assert_eq!([plain, doubled].map(|request| passes("rate: 10/hour", request)), [10, 4]);
+    assert_eq!([plain, doubled].map(|request| passes("rate: 10/hour, cost: 2", request)), [5, 2]);
+}
+
+#[test]
+fn a_limit_on_get_covers_head_and_a_method_override_adds_its_method() {
+    let mut proxy = Proxy::new("limits: {name: a, rate: 1/hour, match: {method: GET}}");
+    assert_eq!(
+        proxy.statuses(["GET /", "HEAD /", "POST /", "POST / | x-http-method-override: get"]),
+        [200, 429, 200, 429]
+    );
+    let mut proxy = Proxy::new("limits: {name: a, rate: 0/hour, unless: {method: GET}}");
+    assert_eq!(proxy.statuses(["GET /", "HEAD /", "GET / | x-http-method-override: DELETE"]), [200, 429, 429]);
 }

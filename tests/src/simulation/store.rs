@@ -85,7 +85,7 @@ pub struct Store {
     counters: BTreeMap<String, Vec<u8>>,
     members: BTreeMap<Vec<u8>, BTreeMap<Vec<u8>, u64>>,
     pub has_script: bool,
-    /// It then has three nodes, and takes no command with several keys.
+    /// It then has three nodes, and takes no command with keys in several slots.
     pub is_cluster: bool,
     /// It then leaves out refunds and final costs, which no real Redis does: it shows that the checks can fail.
     pub loses_settlements: bool,
@@ -103,9 +103,11 @@ impl Store {
     /// Carries out the command, and appends its reply.
     pub fn execute(&mut self, command: &[&[u8]], now_us: u64, reply: &mut Vec<u8>) {
         let (keys, arguments) = split(command);
+        // A heartbeat has two arguments, and on a Cluster two keys with one hash tag.
+        let is_for_one_server = keys.len() > arguments.len();
         let error = match command[0] {
             _ if keys[0].starts_with(b"seeds:") => Some("UNCHANGED Envoy has no route to seeds"),
-            _ if self.is_cluster && keys.len() > 1 => Some("CROSSSLOT Keys in request don't hash to the same slot"),
+            _ if self.is_cluster && is_for_one_server => Some("CROSSSLOT Keys in request don't hash to the same slot"),
             b"EVALSHA" if !self.has_script => Some("NOSCRIPT No matching script."),
             _ => None,
         };
@@ -114,7 +116,7 @@ impl Store {
             return;
         }
         let Some(CounterCommand { deadline_us, holder, changes }) = CounterCommand::read(command) else {
-            let count = self.heartbeat(keys.get(1).unwrap_or(&keys[0]), arguments, now_us);
+            let count = self.heartbeat(keys[usize::from(is_for_one_server)], arguments, now_us);
             write_answer(reply, &[now_us, count, 0], &[]);
             return;
         };

@@ -156,7 +156,7 @@ impl World {
             commands: 0,
             units_in_doubt: BTreeMap::new(),
             pushes: Vec::new(),
-            encoder: Encoder::new(policy.namespace.as_ref().unwrap()),
+            encoder: Encoder::new(policy.namespace.as_ref().unwrap(), policy.digest_key),
             policy: Rc::new(*policy),
             proxies: Vec::new(),
             weather: Weather::default(),

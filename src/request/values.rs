@@ -1,0 +1,78 @@
+//! The values that one attribute has in a request, and the ways to read them.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use smallvec::SmallVec;
+
+pub(super) type Texts<'a> = SmallVec<[Cow<'a, [u8]>; 1]>;
+
+#[derive(Debug)]
+pub(super) enum Values<'a> {
+    /// Each is a client's own word, and a server may act on any of them.
+    Repeated(Texts<'a>),
+    /// One value, or the members of one list, that Envoy vouches for.
+    Members(Texts<'a>),
+    /// A path or a segment: how it may be read, and how it was sent if that is beyond doubt.
+    Spelled {
+        readings: Texts<'a>,
+        as_sent: Option<&'a [u8]>,
+    },
+    /// Credentials or methods: those that go in a key, those that were sent, and what else a server
+    /// may take one of the latter for.
+    Aliased {
+        keys: Texts<'a>,
+        as_sent: Texts<'a>,
+        alias: fn(&[u8]) -> Option<Cow<[u8]>>,
+    },
+    Address(Option<IpAddr>),
+}
+
+impl Values<'_> {
+    /// The distinct values that name a client or give a number.
+    pub fn texts(&self) -> impl Iterator<Item = &[u8]> {
+        let texts = match self {
+            Self::Repeated(texts)
+            | Self::Members(texts)
+            | Self::Spelled { readings: texts, .. }
+            | Self::Aliased { keys: texts, .. } => &texts[..],
+            Self::Address(_) => &[],
+        };
+        texts.iter().map(|text| &text[..]).filter(|text| !text.is_empty())
+    }
+
+    /// Whether anything that a server might take the attribute for fits.
+    pub fn any_reading(&self, mut fits: impl FnMut(&[u8]) -> bool) -> bool {
+        if self.texts().any(&mut fits) {
+            return true;
+        }
+        let Self::Aliased { as_sent, alias, .. } = self else {
+            return false;
+        };
+        as_sent.iter().any(|text| fits(text) || alias(text).is_some_and(|alias| fits(&alias)))
+    }
+
+    /// Whether the attribute fits beyond doubt.
+    pub fn fits_as_sent(&self, fits: impl Fn(&[u8]) -> bool) -> bool {
+        match self {
+            Self::Repeated(texts) | Self::Aliased { as_sent: texts, .. } => {
+                !texts.is_empty() && texts.iter().all(|text| fits(text))
+            }
+            Self::Members(texts) => texts.iter().any(|text| fits(text)),
+            Self::Spelled { as_sent, .. } => as_sent.is_some_and(fits),
+            Self::Address(_) => false,
+        }
+    }
+}
+
+pub(super) fn distinct<'a>(values: impl Iterator<Item = Cow<'a, [u8]>>) -> Texts<'a> {
+    let mut texts = Texts::new();
+    for value in values {
+        texts.push(value);
+    }
+    if texts.len() > 1 {
+        texts.sort_unstable();
+        texts.dedup();
+    }
+    texts
+}
