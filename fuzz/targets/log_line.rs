@@ -1,7 +1,7 @@
 //! A line of an access log.
 #![no_main]
 
-#[expect(dead_code, unused_imports, reason = "the rest of the CLI is not here")]
+#[expect(dead_code, reason = "the rest of the CLI is not here")]
 #[path = "../../cli/src/replay/log/mod.rs"]
 mod log;
 

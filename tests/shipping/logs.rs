@@ -23,23 +23,28 @@ const CADDY: &str = r#"{"level":"info","ts":179879400~.5,"request":{"remote_ip":
 const LOAD_BALANCER: &str = r#"lb 198.51.100.@:5000 192.0.2.8:80 0.001 5.000 0.001 401 401 0 9 "POST https://shop.test:443/login HTTP/1.1" "app/1""#;
 
 /// Each limit refuses a known number of the four requests, but only if its fields are read rightly.
-const LIMITS: &str = "{client_ip: {trusted_hops: 0}, limits: [
-    {name: login, mode: shadow, match: {method: POST, path: /login, header.user-agent: app/1}, key: ip, rate: 1/minute, count_status: 401},
-    {name: host, mode: shadow, match: {host: shop.test}, rate: 2/minute},
-    {name: slots, mode: shadow, algorithm: concurrency, max: 1}]}";
+const LIMITS: [&str; 3] = [
+    "match: {method: POST, path: /login, header.user-agent: app/1}, key: ip, rate: 1/minute, count_status: 401",
+    "match: {host: shop.test}, rate: 2/minute",
+    "algorithm: concurrency, max: 1",
+];
 
+/// What each of those limits refuses by itself, or null where the log lacks what it needs.
 fn refusals(desk: &Desk, log: &str) -> Value {
-    let report = replay(desk.write("log", log), "c log");
-    assert_eq!((&report["requests"], &report["unreadable"]["count"]), (&json!(4), &json!(0)), "{log}");
-    assert_eq!(report["first"], "2027-01-01T09:00:00Z", "{log}");
-    let of_limit = |name| report["limits"].as_array().unwrap().iter().find(|limit| limit["name"] == name);
-    ["login", "host", "slots"].map(|name| of_limit(name).map(|limit| limit["refused"].clone())).into_iter().collect()
+    let of_limit = |fields| {
+        let limits = format!("[{{name: open, rate: 9/s}}, {{name: a, {fields}}}]");
+        desk.write("c", format!("{{client_ip: {{trusted_hops: 0}}, limits: {limits}}}"));
+        let mut report = replay(desk.write("log", log), "c log");
+        assert_eq!([&report["requests"], &report["unreadable"]["count"]], [4, 0], "{log}");
+        assert_eq!(report["first"], "2027-01-01T09:00:00Z", "{log}");
+        report["limits"].get_mut(1).map(|limit| limit["refused"].take())
+    };
+    json!(LIMITS.map(of_limit))
 }
 
 #[test]
 fn every_format_gives_its_client_request_status_host_and_duration() {
     let desk = Desk::new();
-    desk.write("c", LIMITS);
     let (all, no_host) = (json!([1, 2, 3]), json!([1, null, 3]));
     let formats = [
         (istio("inbound|80||"), &all),
@@ -76,7 +81,6 @@ fn a_wrapped_line_reads_like_a_bare_one() {
     const TIME: &str = "2027-01-01T09:00:09.123456789Z";
     let docker = |text: &str| json!({"log": text, "stream": "stdout", "time": TIME}).to_string();
     let desk = Desk::new();
-    desk.write("c", LIMITS);
     for line in [istio("inbound|80||"), ENVOY_JSON.into()] {
         let (start, end) = line.split_at(line.find([' ', ',']).unwrap() + 1);
         let wrapped = [

@@ -229,10 +229,10 @@ fn text_from_a_log_stays_text_on_the_terminal_and_in_a_browser() {
 #[test]
 fn the_examples_own_log_can_be_replayed() {
     let (desk, envoy) = (Desk::new(), Setup::example("layered").start());
-    let refused = 14 - envoy.passes(14, "GET /search");
+    assert!(envoy.passes(14, "GET /search") < 14);
     eventually("the log is written", || envoy.process.log().matches("GET /search").count() == 14);
     let report =
         replay(desk.write("log", envoy.process.log()), &format!("{} log", in_repo("envoy/layered.yaml").display()));
-    let search = report["limits"].as_array().unwrap().iter().find(|limit| limit["name"] == "search").unwrap();
-    assert_eq!((&report["requests"], &search["refused"]), (&json!(14), &json!(refused)));
+    assert_eq!([&report["requests"], &report["limits"][0]["allowed"]], [14, 14]);
+    assert!(report["not_replayed"].as_array().unwrap().contains(&json!({"name": "search", "lacks": ["jwt.sub"]})));
 }
