@@ -1,4 +1,4 @@
-//! Each CLI command, on small and large inputs, on one core.
+//! Each CLI command, on small and large inputs, on two cores.
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
+use dripgate_tests::envoy::Setup;
 use dripgate_tests::in_repo;
 use dripgate_tests::process::output;
 use dripgate_tests::redis::Redis;
@@ -25,7 +26,7 @@ fn timed(folder: &Path, arguments: &str) -> (f64, f64) {
     let (mut command, start) = (Command::new("time"), Instant::now());
     command
         .current_dir(folder)
-        .args(["-f", "%M", "-o", "peak", "taskset", "-c", "0"])
+        .args(["-f", "%M", "-o", "peak", "taskset", "-c", "0,1"])
         .arg(in_repo("dist/dripgate"))
         .args(arguments.split(' '));
     output(&mut command);
@@ -122,11 +123,14 @@ pub fn commands() {
         "Other commands, in milliseconds",
         &["Overrides in the config", "check", "explain", "init envoy", "usage", "reset"],
     );
+    // `usage` and `reset` make sure that a proxy is counting in this Redis.
+    let proxy = Setup::fleet("namespace: shop", &redis).start();
+    proxy.await_store(true);
     for overrides in [1, 10_000, 100_000] {
         let entries: String = (0..overrides)
             .map(|key| format!("      - {{match: {{header.k: key-{key}}}, rate: {key}/hour}}\n"))
             .collect();
-        let store = "namespace: n\nstore: {cluster: c}\non_store_failure: share\n";
+        let store = "namespace: shop\nstore: {cluster: c}\non_store_failure: share\n";
         fs::write(
             folder.join("c.yaml"),
             format!("{store}limits:\n  - name: a\n    key: header.k\n    rate: 5/hour\n    overrides:\n{entries}"),

@@ -49,12 +49,15 @@ impl Plugin {
     }
 }
 
-/// Whether `limits`, or `limit` by a slip, holds something with a name and a rate or a max.
+/// Whether `limits` holds something with a name, or `limit`, by a slip, something with a name and a rate.
 pub fn has_a_limit(config: &Value) -> bool {
-    let is_limit = |limit: &Value| limit.get("name").is_some() && limit.get("rate").or(limit.get("max")).is_some();
     config.as_object().into_iter().flatten().any(|(key, limits)| {
-        ["limit", "limits"].contains(&key.to_lowercase().as_str())
-            && (is_limit(limits) || limits.as_array().is_some_and(|limits| limits.iter().any(is_limit)))
+        let is_limit = |limit: &Value| match key.to_lowercase().as_str() {
+            "limits" => limit.get("name").is_some(),
+            "limit" => limit.get("name").is_some() && limit.get("rate").or(limit.get("max")).is_some(),
+            _ => false,
+        };
+        is_limit(limits) || limits.as_array().is_some_and(|limits| limits.iter().any(is_limit))
     })
 }
 

@@ -51,6 +51,8 @@ pub struct YamlFile {
     pub documents: Vec<Value>,
     /// Takes a second reading of the text, which most runs never need.
     places: OnceCell<Vec<Spanned<Places>>>,
+    /// For each line, whether a `|` block starts after it.
+    opens_block: OnceCell<Vec<bool>>,
 }
 
 impl YamlFile {
@@ -66,8 +68,10 @@ impl YamlFile {
     /// The YAML that a string in this file holds, as a ConfigMap's values do.
     pub fn within(&self, document: usize, field: &Field, text: &str) -> Result<Self> {
         let line = self.line(document, field);
-        let key_line = self.text.lines().nth(line as usize - 1).unwrap_or_default();
-        let is_block = key_line.rsplit_once(':').is_some_and(|(_, value)| value.trim_start().starts_with('|'));
+        let opens_block =
+            |line: &str| line.rsplit_once(':').is_some_and(|(_, value)| value.trim_start().starts_with('|'));
+        let openers = self.opens_block.get_or_init(|| self.text.lines().map(opens_block).collect());
+        let is_block = openers.get(line as usize - 1) == Some(&true);
         Self::from_text(
             self.name.clone(),
             text.into(),
@@ -87,7 +91,7 @@ impl YamlFile {
             anyhow!("{name}{line}: {}", error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
         })?;
         let documents = documents.into_iter().map(|Unique(document)| document).collect();
-        Ok(Self { name, text, origin, places: OnceCell::new(), documents })
+        Ok(Self { name, text, origin, places: OnceCell::new(), opens_block: OnceCell::new(), documents })
     }
 
     /// This field and each around it that is there, from the document down, with the line of each.

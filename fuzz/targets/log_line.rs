@@ -5,7 +5,7 @@
 #[path = "../../cli/src/replay/log/mod.rs"]
 mod log;
 
-use log::fields::Fields;
+use log::fields::{FIRST_KEPT, Fields};
 
 const CONFIG: &[u8] = br#"{"limits": {"name": "a", "rate": "1/s", "key": ["header.user-agent", "host", "route"]}}"#;
 
@@ -14,7 +14,11 @@ thread_local!(static FIELDS: Fields = Fields::new(&dripgate_fuzz::policy(CONFIG)
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| FIELDS.with(|fields| {
     log::Unwrapper::default().unwrap(bytes, |line| {
         if let Ok(record) = line.and_then(|line| log::Parser::new(fields).parse(line)) {
-            assert!((0..fields.count()).filter_map(|slot| record.get(slot)).all(|value| value.len() <= bytes.len()));
+            assert!(
+                (FIRST_KEPT..fields.count())
+                    .filter_map(|slot| record.get(slot))
+                    .all(|value| value.len() <= bytes.len())
+            );
         }
     });
 }));

@@ -142,14 +142,13 @@ pub fn parse(text: &[u8]) -> Option<SocketAddr> {
 
 /// The IPv4 address inside an IPv4-mapped or a NAT64 one. Otherwise one /64 would hold every client behind a translator.
 pub fn canonical(address: IpAddr) -> IpAddr {
-    let IpAddr::V6(v6) = address else {
-        return address;
-    };
-    match v6.segments() {
-        // The well-known prefix, and a /96 within the prefix for local use.
-        [0x64, 0xff9b, 0, 0, 0, 0, ..] | [0x64, 0xff9b, 1, _, 0, 0, ..] => {
-            Ipv4Addr::from_bits(v6.to_bits() as u32).into()
-        }
+    match address {
+        IpAddr::V6(v6) if is_nat64(address) => Ipv4Addr::from_bits(v6.to_bits() as u32).into(),
         _ => address.to_canonical(),
     }
+}
+
+/// Whether it has the well-known prefix, or a /96 within the prefix for local use.
+pub fn is_nat64(address: IpAddr) -> bool {
+    matches!(address, IpAddr::V6(v6) if matches!(v6.segments(), [0x64, 0xff9b, 0, 0, 0, 0, ..] | [0x64, 0xff9b, 1, _, 0, 0, ..]))
 }

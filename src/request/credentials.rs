@@ -16,8 +16,14 @@ fn split(credential: &[u8]) -> (Option<&[u8]>, &[u8]) {
     }
 }
 
+/// In `Token token="a", other=b`, as Rails reads it, the token is `a`.
 pub fn token(credential: &[u8]) -> &[u8] {
-    split(credential).1
+    let (_, token) = split(credential);
+    let Some(value) = token.strip_prefix(b"token=") else {
+        return token;
+    };
+    let value = value.split(|byte| b",;\t".contains(byte)).next().unwrap_or_default().trim_ascii();
+    super::reader::unquote(value)
 }
 
 /// The credential with its scheme spelt as in `Bearer`, and one space after it.
@@ -68,5 +74,5 @@ fn is_parameter_list(text: &[u8]) -> bool {
 fn starts_with_parameter(text: &[u8]) -> bool {
     let text = text.trim_ascii_start();
     let name = text.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"-_*".contains(byte)).count();
-    name > 0 && matches!(&text[name..], [b'=', next, ..] if !b"=,".contains(next))
+    name > 0 && matches!(text[name..].trim_ascii_start(), [b'=', next, ..] if !b"=,".contains(next))
 }

@@ -46,6 +46,8 @@ impl<'a> Request<'a> {
     fn is_preflight(&self) -> bool {
         let has = |name| self.header(name).any(|value| !value.is_empty());
         self.header(":method").next() == Some(b"OPTIONS") && has("origin") && has("access-control-request-method")
+            // A browser adds no such header to a preflight, and a server may take the request for that method.
+            && !METHOD_OVERRIDES.into_iter().any(has)
     }
 
     /// The content type, if it is that of gRPC or gRPC-Web.

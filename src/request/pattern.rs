@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
 
-use super::address::canonical;
+use super::address::{canonical, is_nat64};
 use super::reader::bare_host;
 use super::{Attribute, credentials, glob, path};
 
@@ -43,7 +43,7 @@ impl Patterns {
     pub fn new(attribute: &Attribute, text: &str) -> Result<Self, &'static str> {
         if text.is_empty() {
             return Err("an empty value counts as absent and never fits; \"*\" means present");
-        } else if text.starts_with('^') && (text.ends_with('$') || text.contains(".*")) {
+        } else if text.starts_with(".*") || (text.starts_with('^') && (text.ends_with('$') || text.contains(".*"))) {
             return Err(BARE_REGEX);
         }
         let bytes = text.as_bytes();
@@ -89,7 +89,7 @@ fn path_pattern(text: &str) -> Result<Vec<u8>, &'static str> {
 }
 
 fn segment_pattern(segment: &str) -> Result<String, &'static str> {
-    const PARAMETER: &str = "write one segment as {name} and any number of them as **, or write {regex: '…'}";
+    const PARAMETER: &str = "write one segment as {name}, a part of one as in {name}.json, and any number of them as **, or write {regex: '…'}";
     let is_name = |char: char| char.is_ascii_alphanumeric() || "_-".contains(char);
     let starts_name = |text: &str| text.starts_with(|char: char| char.is_ascii_alphabetic() || char == '_');
     if segment.contains(['[', ']', '^', '|', '\\'])
@@ -101,15 +101,11 @@ fn segment_pattern(segment: &str) -> Result<String, &'static str> {
     } else if segment.contains("**") && segment != "**" {
         return Err("** is any number of whole segments, so it stands between slashes; within a segment, write *");
     }
-    let (mut pattern, mut rest) = (String::new(), segment);
-    if let Some(named) = segment.strip_prefix(':').filter(|named| starts_name(named)) {
-        rest = named.trim_start_matches(|char: char| char.is_ascii_alphanumeric() || char == '_');
-        // Routers give these a meaning of their own after a name.
-        if rest.starts_with(['*', '+', '(']) {
-            return Err(PARAMETER);
-        }
-        pattern.push('*');
+    if let Some(name) = segment.strip_prefix(':').filter(|name| starts_name(name)) {
+        // Routers differ on what may follow such a name.
+        return if name.chars().all(is_name) { Ok("*".into()) } else { Err(PARAMETER) };
     }
+    let (mut pattern, mut rest) = (String::new(), segment);
     while let Some((before, inside)) = rest.split_once('{') {
         let (name, after) = inside.split_once('}').ok_or(PARAMETER)?;
         if !starts_name(name) || !name.chars().all(is_name) {
@@ -142,6 +138,8 @@ fn host(text: &str) -> Result<Vec<u8>, &'static str> {
     let is_address = text.starts_with('[') && text.ends_with(']');
     if bare_host(text.as_bytes()) != text.as_bytes() || text.contains('/') {
         Err("write the host alone, with no scheme, port, path or final dot")
+    } else if text.starts_with('.') {
+        Err("write *.example.com for the hosts under example.com")
     } else if !text.is_ascii() {
         Err("clients send an international name in its xn-- form; write that")
     } else if !is_address && !text.chars().all(|char| char.is_ascii_alphanumeric() || "-._*".contains(char)) {
@@ -155,6 +153,9 @@ fn host(text: &str) -> Result<Vec<u8>, &'static str> {
 pub fn network(text: &str) -> Result<IpNet, &'static str> {
     let network = text.parse::<IpNet>().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
     let network = network.map_err(|_| "write an address such as 203.0.113.7, or a CIDR such as 10.0.0.0/8")?.trunc();
+    if is_nat64(network.addr()) && network.prefix_len() <= 96 {
+        return Err("a client behind NAT64 counts as the IPv4 address inside its own; write IPv4 networks");
+    }
     Ok(match (canonical(network.addr()), network.prefix_len().checked_sub(96)) {
         (IpAddr::V4(inner), Some(prefix)) => Ipv4Net::new(inner, prefix).map_or(network, IpNet::V4),
         _ => network,

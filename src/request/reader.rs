@@ -87,12 +87,11 @@ impl<'a> Reader<'a> {
                 let upper = |method| recase(method, u8::to_ascii_uppercase);
                 let overrides = METHOD_OVERRIDES.into_iter().flat_map(|name| request.header(name));
                 let overrides = overrides.flat_map(|line| line.split(|byte| *byte == b',')).map(<[u8]>::trim_ascii);
-                Values::Aliased {
-                    keys: distinct(request.header(":method").map(upper)),
-                    as_sent: distinct(request.header(":method").chain(overrides).map(upper)),
-                    // Servers answer HEAD by running what they would for GET.
-                    alias: |method| (method == b"HEAD").then_some(b"GET".into()),
-                }
+                let as_sent = distinct(request.header(":method").chain(overrides).map(upper));
+                // Servers answer HEAD by running what they would for GET.
+                let keys =
+                    as_sent.iter().map(|method| if **method == *b"HEAD" { b"GET".into() } else { method.clone() });
+                Values::Aliased { keys: distinct(keys), as_sent, alias: |_| None }
             }
             Attribute::Host => {
                 repeated(request.header(":authority").map(|host| recase(bare_host(host), u8::to_ascii_lowercase)))
@@ -149,7 +148,7 @@ fn decode_form(text: &[u8]) -> Cow<'_, [u8]> {
     percent_decode(&spaced).collect()
 }
 
-fn unquote(text: &[u8]) -> &[u8] {
+pub(super) fn unquote(text: &[u8]) -> &[u8] {
     text.strip_prefix(b"\"").and_then(|inner| inner.strip_suffix(b"\"")).unwrap_or(text)
 }
 

@@ -86,7 +86,21 @@ impl Regex {
         if *attribute == Attribute::Path && !matches!(regex.glob.first(), Some(b'/' | b'*')) {
             return Err("a regex must fit the whole path, which starts with /; begin it with / or .*".into());
         }
+        if *attribute == Attribute::Path && regex.glob.contains(&b'?') {
+            return Err("the query is no part of a path; match on query.NAME".into());
+        }
+        if *attribute == Attribute::Host && !text.contains("\\[") && literals(text).contains(&b':') {
+            return Err("a regex sees the host with no scheme or port; leave those out".into());
+        }
         Ok(regex)
+    }
+
+    /// The scheme with which a credential's regex begins, if it goes on to say something of the token.
+    fn scheme(&self) -> Option<&str> {
+        let text = self.source.text.trim_start_matches("(?i)").trim_start_matches('^');
+        let (scheme, rest) = text.split_at(text.find(|char: char| !char.is_ascii_alphanumeric())?);
+        let token = rest.strip_prefix(' ').or(rest.strip_prefix("\\s"))?.trim_start_matches(['+', '*']);
+        (!matches!(token.trim_end_matches('$'), ".*" | ".+")).then_some(scheme)
     }
 
     pub fn fits(&self, text: &[u8], reading: Reading) -> bool {
@@ -100,8 +114,14 @@ impl Regex {
             return false;
         }
         let (regex, text) = (self.generous.as_ref().unwrap_or(&self.strict), String::from_utf8_lossy(text));
-        // A path's generous readings have no final slash, which the regex may ask for.
-        regex.is_match(&text) || (is_path && regex.is_match(&format!("{text}/")))
+        regex.is_match(&text)
+            || match self.source.subject {
+                // A path's generous readings have no final slash, which the regex may ask for.
+                Subject::Path => regex.is_match(&format!("{text}/")),
+                // One reading is the token alone, which may have come under any scheme.
+                Subject::Credential => self.scheme().is_some_and(|scheme| regex.is_match(&format!("{scheme} {text}"))),
+                Subject::Caseless | Subject::Other => false,
+            }
     }
 }
 

@@ -116,6 +116,10 @@ fn a_config_inside_a_config_map_is_checked_at_its_own_line() {
         let line = 1 + file.lines().position(|line| line.contains(" key: header")).unwrap();
         let error = desk.write("f", file.replace(" key: header", " kye: header")).run("dripgate check f").unwrap_err();
         assert_has(&error, &[&format!("f:{line}: limits[0].kye")]);
+        assert_has(
+            &desk.write("f", file.replace("  rate:", "  rat:")).run("dripgate check f").unwrap_err(),
+            &["did you mean rate?"],
+        );
     }
 }
 

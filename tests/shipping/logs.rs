@@ -51,6 +51,9 @@ fn every_format_gives_its_client_request_status_host_and_duration() {
         (ENVOY_JSON.into(), &all),
         (ENVOY_JSON.replace("401", "401.0").replace("T09", " 10").replace(".5Z", ".5+01:00"), &all),
         (ENVOY_JSON.replace("401", r#"200,"grpc_status":"Unauthenticated""#), &all),
+        (ENVOY_JSON.replace("401", r#"200,"grpc_status":16.0"#), &all),
+        (ENVOY_JSON.replace('{', r#"{"log":"access","url":"/x","remote_ip":"192.0.2.9","attributes":{"ip":"192.0.2.9"},"#), &all),
+        (ENVOY_JSON.replace("response_code", r#"status":"info","status_code"#), &all),
         (COMBINED.into(), &json!([1, null, null])),
         (COMBINED.replace("/login", "http://shop.test/login"), &json!([1, 2, null])),
         (format!("shop.test:443 {COMBINED}"), &json!([1, 2, null])),
@@ -90,7 +93,12 @@ fn a_wrapped_line_reads_like_a_bare_one() {
             format!("{TIME} stdout F {line}"),
             format!("{TIME} stdout P {start}\n{TIME} stderr F\n{TIME} stdout F {end}"),
             docker(&format!("{line}\n")),
-            format!("{}\n{}", docker(start), docker(&format!("{end}\r\n"))),
+            docker(&line),
+            format!(
+                "{}\n{}",
+                docker(&format!("{}{start}", " ".repeat(16_384 - start.len()))),
+                docker(&format!("{end}\r\n"))
+            ),
         ];
         for template in wrapped {
             assert_eq!(refusals(&desk, &log(&template)), json!([1, 2, 3]), "{template}");
@@ -143,6 +151,19 @@ fn a_log_with_no_forwarded_address_is_counted_by_its_peers() {
     for client_ip in ["trusted_hops: 1", "trusted_proxies: 10.0.0.0/8"] {
         desk.write("c", format!("{{client_ip: {{{client_ip}}}, limits: {{name: a, key: ip, rate: 1/minute}}}}"));
         assert_eq!(replay(&desk, "c log")["refused"], 1);
+    }
+}
+
+#[test]
+fn a_web_servers_peer_may_be_a_trusted_proxy() {
+    let desk = Desk::new();
+    desk.write(
+        "c",
+        "{client_ip: {trusted_proxies: [127.0.0.1, 10.0.0.0/8]}, limits: {name: a, key: ip, rate: 1/minute}}",
+    );
+    for peer in ["127.0.0.1", "10.0.0.1"] {
+        let line = COMBINED.replace("198.51.100.@", peer) + r#" "192.0.2.1, 198.51.100.@""#;
+        assert_eq!(replay(desk.write("log", log(&line)), "c log")["refused"], 1);
     }
 }
 

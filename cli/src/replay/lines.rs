@@ -10,8 +10,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 const MAX_LINE_BYTES: u64 = 1 << 20;
 const BUFFER_BYTES: usize = 256 * 1024;
 
-/// Hands over each line that is not blank, with its number.
-pub fn for_each(path: &Path, mut take: impl FnMut(u64, Result<&[u8], &'static str>)) -> Result<()> {
+/// Hands over each line that is not blank, with its number. Returns how many lines there were.
+pub fn for_each(path: &Path, mut take: impl FnMut(u64, Result<&[u8], &'static str>)) -> Result<u64> {
     let progress = match path.metadata().ok().filter(|metadata| metadata.is_file()) {
         Some(metadata) => ProgressBar::new(metadata.len())
             .with_style(ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {eta} left")?),
@@ -23,8 +23,9 @@ pub fn for_each(path: &Path, mut take: impl FnMut(u64, Result<&[u8], &'static st
         [0x1f, ..] => Box::new(BufReader::with_capacity(BUFFER_BYTES, MultiGzDecoder::new(raw))),
         _ => Box::new(raw),
     };
-    let mut line = Vec::new();
-    for number in 1.. {
+    let (mut line, mut number) = (Vec::new(), 0);
+    loop {
+        number += 1;
         line.clear();
         match text
             .by_ref()
@@ -52,5 +53,5 @@ pub fn for_each(path: &Path, mut take: impl FnMut(u64, Result<&[u8], &'static st
         }
     }
     progress.finish_and_clear();
-    Ok(())
+    Ok(number - 1)
 }

@@ -8,6 +8,7 @@ mod log;
 mod order;
 mod page;
 mod player;
+mod reading;
 mod report;
 mod request;
 mod sample;
@@ -16,16 +17,22 @@ mod timeline;
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::sync::mpsc;
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
 
 use crate::config_file::ConfigArguments;
+use log::Record;
 use log::fields::Fields;
-use log::{Parser, Record, Skip, Unwrapper};
 use order::Order;
 use player::Player;
-use report::{LeftOut, Report};
+use reading::Reading;
+use report::Report;
 use sample::{Sample, Selection};
+
+/// How far the thread that reads may run ahead of the one that plays, which works in bursts.
+const BATCHES_AHEAD: usize = 32;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -84,20 +91,17 @@ pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
 fn replay(arguments: &Arguments) -> Result<Report> {
     let (name, (policy, _)) = (arguments.log.display().to_string(), arguments.config.load()?);
     let fields = Fields::new(&policy, &arguments.fields)?;
-    let (mut unwrapper, mut parser, mut left_out) = (Unwrapper::default(), Parser::new(&fields), LeftOut::default());
     let mut feed = Feed {
         sample: Some(Sample::default()),
         selection: Selection::new(arguments.sidecar),
         order: Order::new(arguments.reorder),
         player: Player::new(policy, &fields, arguments.use_remote_address),
     };
-    lines::for_each(&arguments.log, |number, line| match line {
-        Ok(line) => unwrapper.unwrap(line, |line| match line.and_then(|line| parser.parse(line)) {
-            Ok(record) => feed.push(record),
-            Err(Skip::NoRequest) => left_out.no_requests += 1,
-            Err(Skip::Unreadable(problem)) => left_out.unreadable.add(number, problem),
-        }),
-        Err(problem) => left_out.unreadable.add(number, problem),
+    let (sender, batches) = mpsc::sync_channel(BATCHES_AHEAD);
+    let Reading { mut left_out, has_whole_seconds } = thread::scope(|scope| {
+        let reader = scope.spawn(|| reading::read(&arguments.log, &fields, sender));
+        batches.into_iter().flatten().for_each(|record| feed.push(record));
+        reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
     .with_context(|| name.clone())?;
     feed.release_sample();
@@ -110,7 +114,7 @@ fn replay(arguments: &Arguments) -> Result<Report> {
     order.finish(|record| player.play(record));
     left_out.no_requests += selection.no_requests;
     left_out.outbound = selection.outbound;
-    Ok(player.report(name, left_out, parser.has_whole_seconds(), arguments.top))
+    Ok(player.report(name, left_out, has_whole_seconds, arguments.top))
 }
 
 /// The way from the parser to the player.

@@ -193,6 +193,7 @@ impl<'f> Player<'f> {
         let forgotten = self.host.metric(Metric::Forgotten);
         let source = self.policy.attributes.client_ip.as_ref().map(|client_ip| &client_ip.source);
         let has_hops = matches!(source, Some(IpSource::TrustedHops(1..)));
+        let has_proxies = has_hops || matches!(source, Some(IpSource::TrustedProxies { .. }));
         let others = [
             (
                 self.out_of_order > 0,
@@ -212,7 +213,7 @@ impl<'f> Player<'f> {
                     .into(),
             ),
             (
-                has_hops && self.took_peers_for_clients,
+                has_proxies && self.took_peers_for_clients,
                 "Lines without X-Forwarded-For were counted by the server's peer, which may be your load balancer."
                     .into(),
             ),

@@ -24,6 +24,10 @@ pub fn with_reader<T>(
         (":path", path.as_deref().or(record.get(fields::PATH))),
         (":authority", record.get(fields::HOST)),
         ("x-forwarded-for", record.get(fields::FORWARDED_FOR)),
+        (
+            "x-forwarded-for",
+            policy.attributes.client_ip.as_ref().and_then(|client_ip| peer_to_append(record, &client_ip.source)),
+        ),
         ("cookie", cookies.as_deref()),
     ];
     let mut headers: SmallVec<[Header; 8]> = SmallVec::new();
@@ -80,12 +84,18 @@ fn known_client(policy: &Policy, record: &Record, request: &Request) -> Option<I
     parse_address(address).map(|address| address.ip())
 }
 
+/// A web server logs its peer apart from X-Forwarded-For, to which Envoy would have appended it.
+fn peer_to_append<'a>(record: &'a Record, source: &IpSource) -> Option<&'a [u8]> {
+    let walks_proxies = matches!(source, IpSource::TrustedProxies { .. }) && record.get(fields::SOURCE).is_none();
+    record.get(fields::PEER).filter(|_| walks_proxies)
+}
+
 /// As the log has it, or as Envoy would have had it, going by the last entry of X-Forwarded-For.
 fn source_address(record: &Record, source: &IpSource, use_remote_address: bool) -> Option<Vec<u8>> {
     if let Some(source) = record.get(fields::SOURCE) {
         return Some(source.into());
     }
-    if let (IpSource::TrustedProxies { .. }, Some(peer)) = (source, record.get(fields::PEER)) {
+    if let Some(peer) = peer_to_append(record, source) {
         // Any port but 0 marks the address as a connection's.
         return Some(SocketAddr::new(parse_address(peer)?.ip(), 1).to_string().into());
     }

@@ -17,7 +17,7 @@ fn refusing(matcher: &str) -> [Proxy; 2] {
 fn a_path_may_have_parameters_partial_stars_and_regexes() {
     let cases: [(&str, &[&str], &[&str]); 8] = [
         ("'/users/{id}'", &["/users/1", "/Users/a%2Fb/"], &["/users", "/users/1/posts"]),
-        ("'/users/:id'", &["/users/1"], &["/users/", "/users/1/posts"]),
+        ("'/users/:user-id'", &["/users/1"], &["/users/", "/users/1/posts"]),
         ("'/v1/{name}:cancel'", &["/v1/job-1:cancel"], &["/v1/job-1"]),
         ("/sessions*", &["/sessions", "/sessions.json", "/SESSIONS_v2/"], &["/session", "/sessions/1"]),
         ("'/*.php'", &["/index.php", "/a.PHP;x", "/%61%2ephp"], &["/a/b.php", "/a.phps"]),
@@ -40,6 +40,11 @@ fn a_path_may_have_parameters_partial_stars_and_regexes() {
 fn any_value_may_be_a_regex_and_one_that_loosens_must_fit_as_sent() {
     for mut proxy in refusing("{header.user-agent: {regex: '(?i).*bot/[0-9.]+'}}") {
         assert_eq!(proxy.statuses(["GET / | user-agent: ExampleBot/2.1", "GET / | user-agent: bot/2 x"]), [429, 200]);
+    }
+    for (regex, expected) in [("Bearer evil.*", [429, 429, 429, 200]), ("Bearer .*", [429, 200, 200, 429])] {
+        let [mut proxy, _] = refusing(&format!("{{header.authorization: {{regex: '{regex}'}}}}"));
+        let mut send = |credential| proxy.send(&format!("GET / | authorization: {credential}")).status;
+        assert_eq!(["bearer  evil1", "Token evil1", "evil1", "Bearer good"].map(&mut send), expected);
     }
     let mut proxy = Proxy::new("limits: {name: a, rate: 0/s, unless: {path: {regex: '/static/.*'}}}");
     assert_eq!(proxy.statuses(["GET /static/a", "GET /Static/a", "GET /static/../api"]), [200, 429, 429]);

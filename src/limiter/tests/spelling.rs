@@ -113,7 +113,17 @@ fn each_kind_of_key_sees_through_spelling() {
             "header.authorization",
             ["GET / | authorization: Token K", "GET / | authorization: token K", "GET / | authorization: Token k"],
         ),
+        (
+            "header.authorization",
+            [
+                "GET / | authorization: Token token=K",
+                "GET / | authorization: Token token=\"K\", x=1",
+                "GET / | authorization: OAuth a = 1, b = 2, c = 3, d = 4, e = 5",
+            ],
+        ),
         ("method", ["GET /", "get /", "PUT /"]),
+        ("method", ["GET /", "HEAD /", "PUT /"]),
+        ("method", ["GET /", "POST / | x-http-method-override: GET", "PUT /"]),
         ("{from: query.u, ignore_case: true}", ["GET /?u=Stra%C3%9Fe@%C3%84", "GET /?u=+STRASSE@%C3%A4+", "GET /?u=b"]),
     ];
     for (key, requests) in cases {
@@ -166,6 +176,7 @@ fn preflights_are_counted_apart_and_skip_a_limit_whose_key_they_lack() {
     let mut proxy =
         Proxy::new("limits: [{name: all, rate: 2/hour}, {name: a, key: header.k, missing_key: reject, rate: 9/hour}]");
     assert_eq!(proxy.statuses([preflight, preflight, preflight, "OPTIONS /"]), [200, 200, 429, 400]);
+    assert_eq!(proxy.statuses([&format!("{preflight} | x-http-method-override: POST")]), [400]);
     assert_eq!(proxy.passes(3, "GET / | k: a"), 2);
 }
 

@@ -37,7 +37,7 @@ const NAMES: [(&str, &str); 16] = [
     ("request", "request"),
     (
         "status",
-        "response_code downstreamstatus elb_status_code status_code http.response.status_code response.status status",
+        "response_code downstreamstatus elb_status_code status status_code http.response.status_code response.status",
     ),
     ("grpc_status", "grpc_status grpc-status"),
     ("duration", "duration"),
@@ -46,7 +46,10 @@ const NAMES: [(&str, &str); 16] = [
     ("", "request.remote_ip"),
     ("", "downstreamstatus"),
     ("method", "method request_method :method requestmethod"),
-    ("path", "request_uri path uri x-envoy-origin-path :path requestpath requesturl url.original url.path url"),
+    (
+        "path",
+        "request_uri path uri x-envoy-origin-path :path requestpath requesturl url.original url.path req.url request.url http.url",
+    ),
     ("host", "authority :authority http_host requesthost host"),
     (
         "header.x-forwarded-for",
@@ -55,7 +58,7 @@ const NAMES: [(&str, &str); 16] = [
     ("downstream_remote_address", "downstream_remote_address"),
     (
         "remote_addr",
-        "remote_addr request.client_ip request.remote_ip clienthost remoteip remote_ip source.ip client_port",
+        "remote_addr request.client_ip request.remote_ip clienthost remoteip req.ip request.ip source.ip client_port",
     ),
     ("ip", "ip client_ip client.ip"),
 ];
@@ -64,10 +67,8 @@ const NAMES: [(&str, &str); 16] = [
 const GROUPS: [&str; 9] =
     ["request", "req", "http", "httprequest", "headers", "request_headers", "attributes", "jsonpayload", "message"];
 
-/// Whether a record holds the slot's text. The parser has already made sense of the others.
-pub fn is_kept(slot: Slot) -> bool {
-    slot >= METHOD
-}
+/// A record holds the slots from this one on. The parser has already made sense of the others.
+pub const FIRST_KEPT: Slot = METHOD;
 
 /// A slot that a field fills. Of several fields for one slot, that with the lowest rank stands.
 #[derive(Clone, Copy)]
@@ -104,6 +105,7 @@ struct Wanted {
 
 pub struct Fields {
     names: HashMap<Vec<u8>, Name>,
+    chosen: Vec<Slot>,
     /// These are for the slots after the fixed ones.
     targets: Vec<Target>,
 }
@@ -112,8 +114,9 @@ impl Fields {
     /// `chosen` are the user's `ATTRIBUTE=FIELD` pairs.
     pub fn new(policy: &Policy, chosen: &[String]) -> Result<Self> {
         let mut wanted = wanted_by(policy);
-        for pair in chosen {
-            choose(&mut wanted, pair)?;
+        let chosen: Vec<Slot> = chosen.iter().map(|pair| choose(&mut wanted, pair)).collect::<Result<_>>()?;
+        if !chosen.contains(&CLIENT) && [FORWARDED_FOR, SOURCE, PEER].iter().any(|slot| chosen.contains(slot)) {
+            wanted[CLIENT].names.clear();
         }
         let mut names: HashMap<Vec<u8>, Name> = HashMap::default();
         for (slot, wanted) in wanted.iter().enumerate() {
@@ -127,11 +130,16 @@ impl Fields {
         for group in GROUPS {
             names.entry(group.into()).or_default().is_group = true;
         }
-        Ok(Self { names, targets: wanted.into_iter().filter_map(|wanted| wanted.target).collect() })
+        Ok(Self { names, chosen, targets: wanted.into_iter().filter_map(|wanted| wanted.target).collect() })
     }
 
     pub fn count(&self) -> usize {
         NAMES.len() + self.targets.len()
+    }
+
+    /// Whether the user has named the slot's field.
+    pub fn is_chosen(&self, slot: Slot) -> bool {
+        self.chosen.contains(&slot)
     }
 
     /// Letter case means nothing in a name.
@@ -188,21 +196,21 @@ fn wanted_by(policy: &Policy) -> Vec<Wanted> {
 }
 
 /// The user's field takes the place of all the usual names.
-fn choose(wanted: &mut [Wanted], pair: &str) -> Result<()> {
+fn choose(wanted: &mut [Wanted], pair: &str) -> Result<Slot> {
     let (label, field) = pair.rsplit_once('=').with_context(|| format!("--field {pair}: write ATTRIBUTE=FIELD"))?;
     let label = match label.parse::<Attribute>() {
         Ok(attribute) => attribute.to_string(),
         Err(_) if label.eq_ignore_ascii_case("x_forwarded_for") => NAMES[FORWARDED_FOR].0.into(),
         Err(_) => label.to_lowercase(),
     };
-    let chosen = wanted.iter_mut().find(|wanted| wanted.label == label && !label.is_empty()).ok_or_else(|| {
+    let slot = wanted.iter().position(|wanted| wanted.label == label && !label.is_empty()).ok_or_else(|| {
         anyhow!("--field {pair}: the config does not use {label}; besides its attributes there are time, status and duration")
     })?;
     if field.is_empty() {
         bail!("--field {pair}: name the log's field after the =");
     }
-    chosen.names = vec![field.into()];
-    Ok(())
+    wanted[slot].names = vec![field.into()];
+    Ok(slot)
 }
 
 fn spellings(kind: &str, nginx_prefix: &str, name: &str) -> Vec<String> {

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::fields::{Fields, Place};
+use super::fields::{self, Fields, Place};
 use super::values::Values;
 
 /// A field within a group such as `request` ranks after every field that has a wanted name in full.
@@ -59,7 +59,16 @@ impl<'a> Visitor<'a> for Object<'_, '_, 'a> {
                 let added_rank = if in_full.is_some() { 0 } else { GROUPED_RANK };
                 for place in &found.places {
                     let text = text(value, self.fields.takes_list(place.slot));
-                    self.values.offer(Place { rank: place.rank + added_rank, ..*place }, text);
+                    let is_something_else = match place.slot {
+                        // Loggers also use this name for a level, such as `info`.
+                        fields::STATUS => !text.first().is_some_and(u8::is_ascii_digit),
+                        // An `ip` inside a group may be anybody's, and must not outrank the peer.
+                        fields::CLIENT => in_full.is_none(),
+                        _ => false,
+                    };
+                    if !is_something_else {
+                        self.values.offer(Place { rank: place.rank + added_rank, ..*place }, text);
+                    }
                 }
             } else if self.depth < MAX_DEPTH {
                 self.name.truncate(start);
@@ -76,8 +85,8 @@ impl<'a> Visitor<'a> for Object<'_, '_, 'a> {
 
 fn text(value: &RawValue, takes_list: bool) -> Cow<'_, [u8]> {
     match value.get().as_bytes() {
-        // Caddy hides credentials so, and they would all count as one client's.
-        b"null" | br#"["REDACTED"]"# => Cow::Borrowed(&[]),
+        // Caddy and Traefik hide credentials so, and they would all count as one client's.
+        b"null" | br#"["REDACTED"]"# | br#""REDACTED""# => Cow::Borrowed(&[]),
         [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => inner.trim_ascii().into(),
         raw @ [b'"', ..] => {
             serde_json::from_str::<String>(value.get()).map_or(raw.into(), |text| text.into_bytes().into())

@@ -46,7 +46,7 @@ impl<'f> Parser<'f> {
             [b'{', ..] => json::read(line.text, self.fields, &mut values).map_err(Skip::Unreadable)?,
             _ => self.layouts.read(line.text, &mut values).map_err(Skip::Unreadable)?,
         }
-        let (method, target) = method_and_target(&values);
+        let (method, target) = method_and_target(&values, self.fields);
         let (authority, path) = split_absolute(target);
         let status = status(&values);
         let kind = if is_method(method) || (status.is_some() && path.starts_with(b"/")) {
@@ -58,25 +58,27 @@ impl<'f> Parser<'f> {
         };
         let time = Some(values.get(fields::TIME)).filter(|time| !time.is_empty()).unwrap_or(line.time);
         let time_us = self.times.read(time).map_err(Skip::Unreadable)?;
-        let kept = (0..self.fields.count()).map(|slot| match slot {
+        let kept = (fields::FIRST_KEPT..self.fields.count()).map(|slot| match slot {
             fields::METHOD => method,
             fields::PATH => path,
             fields::HOST if !authority.is_empty() => authority,
-            _ if fields::is_kept(slot) => values.get(slot),
-            _ => &[],
+            _ => values.get(slot),
         });
         Ok(Record::new(time_us, kind, status, duration_us(&values), kept))
     }
 }
 
 /// Each comes from its own field, or else from the request line.
-fn method_and_target<'a>(values: &'a Values) -> (&'a [u8], &'a [u8]) {
+fn method_and_target<'a>(values: &'a Values, fields: &Fields) -> (&'a [u8], &'a [u8]) {
     let mut words = values.get(fields::REQUEST_LINE).split(|byte| *byte == b' ');
     let (method, target) = match (words.next(), words.next()) {
         (Some(method), Some(target)) if is_method(method) => (method, target),
         _ => (&[][..], &[][..]),
     };
-    let own = |slot, otherwise| Some(values.get(slot)).filter(|value| !value.is_empty()).unwrap_or(otherwise);
+    let own = |slot, otherwise| match values.get(slot) {
+        [] if !fields.is_chosen(slot) => otherwise,
+        value => value,
+    };
     (own(fields::METHOD, method), own(fields::PATH, target))
 }
 
@@ -88,7 +90,8 @@ fn is_method(word: &[u8]) -> bool {
 /// Whether a line with no method has some other part of a request, and no sign of being a TCP connection's.
 fn may_be_request(values: &Values, path: &[u8], status: Option<u16>) -> bool {
     let has = |slot| !values.get(slot).is_empty();
-    let is_connection = has(fields::REQUEST_LINE) || has(fields::CLUSTER) || (has(fields::STATUS) && status.is_none());
+    let is_connection =
+        status.is_none() && [fields::REQUEST_LINE, fields::CLUSTER, fields::STATUS].into_iter().any(has);
     !is_connection && (status.is_some() || path.starts_with(b"/") || (fields::HOST..values.count()).any(has))
 }
 
@@ -113,7 +116,9 @@ fn number(text: &[u8]) -> Option<f64> {
 fn status(values: &Values) -> Option<u16> {
     let status = number(values.get(fields::STATUS)).filter(|status| (100.0..600.0).contains(status))? as u16;
     match values.get(fields::GRPC_STATUS) {
-        grpc_status if status == 200 && !grpc_status.is_empty() => Some(grpc::http_status(grpc_status)),
+        grpc_status if status == 200 && !grpc_status.is_empty() => {
+            Some(grpc::http_status(grpc_status.strip_suffix(b".0").unwrap_or(grpc_status)))
+        }
         _ => Some(status),
     }
 }

@@ -1,6 +1,6 @@
 //! What a replay keeps of one line.
 
-use super::fields::Slot;
+use super::fields::{FIRST_KEPT, Slot};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -43,7 +43,7 @@ impl Record {
         duration_us: Option<u64>,
         values: impl Iterator<Item = &'a [u8]>,
     ) -> Self {
-        let values: smallvec::SmallVec<[&[u8]; 24]> = values.collect();
+        let values: smallvec::SmallVec<[&[u8]; 14]> = values.collect();
         let mut end = 4 * (values.len() + 1);
         let mut packed = Vec::with_capacity(end + values.iter().map(|value| value.len()).sum::<usize>());
         packed.extend((end as u32).to_le_bytes());
@@ -62,7 +62,7 @@ impl Record {
     }
 
     pub fn get(&self, slot: Slot) -> Option<&[u8]> {
-        let offset = |slot: Slot| u32::from_le_bytes(self.packed.as_chunks().0[slot]) as usize;
+        let offset = |slot: Slot| u32::from_le_bytes(self.packed.as_chunks().0[slot - FIRST_KEPT]) as usize;
         Some(&self.packed[offset(slot)..offset(slot + 1)]).filter(|value| !value.is_empty())
     }
 }

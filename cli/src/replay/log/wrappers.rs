@@ -5,6 +5,8 @@ use std::borrow::Cow;
 use super::Skip;
 
 const MAX_JOINED_BYTES: usize = 1 << 20;
+/// Docker cuts a line into parts of 16 KiB.
+const MIN_DOCKER_PART_BYTES: usize = 16_000;
 
 #[derive(Clone, Copy)]
 pub struct Line<'a> {
@@ -36,9 +38,11 @@ impl Unwrapper {
         let (time, rest) = split_time(without_source(line));
         if rest.starts_with(br#"{"log":"#)
             && let Ok(entry) = serde_json::from_slice::<DockerEntry>(rest)
+            // An access log in JSON may have a `log` of its own, which holds a mere name.
+            && (!entry.stream.is_empty() || entry.log.contains(['"', '\n']))
         {
-            // A collector's copy has no `stream`, and has lost the line's end.
-            let is_last = entry.log.ends_with('\n') || entry.stream.is_empty();
+            // A collector's copy may have lost the line's end.
+            let is_last = entry.log.ends_with('\n') || entry.log.len() < MIN_DOCKER_PART_BYTES;
             let line = Line { text: entry.log.as_bytes(), time: entry.time.as_bytes() };
             return self.join(line, entry.stream == "stderr", is_last, take);
         }
@@ -50,6 +54,10 @@ impl Unwrapper {
             _ if rest.trim_ascii().is_empty() => {}
             _ => take(Ok(Line { text: rest.trim_ascii(), time })),
         }
+    }
+
+    pub fn is_within_line(&self) -> bool {
+        self.parts.iter().any(|parts| !parts.is_empty())
     }
 
     fn join(&mut self, line: Line, is_stderr: bool, is_last: bool, mut take: impl FnMut(Result<Line, Skip>)) {
