@@ -71,7 +71,7 @@ pub fn every_algorithm() -> Rc<Policy> {
 
 fn compile_every_algorithm() -> Rc<Policy> {
     let store = r#""namespace": "n", "store": {"cluster": "c"}, "on_store_failure": "share","#;
-    let late = r#""key": "path", "ban": "1m", "count_status": 200, "final_cost": "property.cost""#;
+    let late = r#""key": "header.k", "ban": "1m", "count_status": 200, "final_cost": "property.cost""#;
     let rates = ["token_bucket", "fixed_window", "sliding_counter", "sliding_log"]
         .map(|name| format!(r#"{{"name": "{name}", "algorithm": "{name}", "rate": "3/m", {late}}}"#));
     let others = r#"{"name": "slots", "algorithm": "concurrency", "max": 2}, {"name": "month", "algorithm": "fixed_window", "rate": "900/month"}"#;

@@ -8,8 +8,8 @@ use dripgate_fuzz::{Worker, every_algorithm};
 libfuzzer_sys::fuzz_target!(|edits: Vec<(u8, u16, Vec<u8>)>| {
     let mut worker = Worker::new(every_algorithm(), MemoryHost::new(0));
     let run = |worker: &mut Worker| {
-        for path in [b"/a", b"/b", b"/a"] {
-            worker.exchange(&[(b":path", path)], b"200");
+        for key in [b"a", b"b", b"a"] {
+            worker.exchange(&[(b"k", key)], b"200");
             worker.wait(1_100_000);
         }
     };

@@ -24,7 +24,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for reply in [&framed[..], &array, bytes] {
         let mut worker = Worker::new(every_algorithm(), MemoryHost::new(0));
         for _ in 0..5 {
-            worker.exchange(&[(b":path", b"/a")], b"200");
+            worker.exchange(&[(b"k", b"a")], b"200");
             for _ in 0..4 {
                 if let Some((call, request)) = worker.limiter.poll_call() {
                     let expected = Encoder::new("n", [0; 16]).encode(request).expected;
