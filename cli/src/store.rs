@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use dripgate::algorithm::{Counter, MILLISECOND_US, SECOND_US};
 use dripgate::config::{Limit, Policy};
 use dripgate::request::{self, MissingKey, Reader};
@@ -81,27 +81,27 @@ pub fn run(arguments: &Arguments, reset: bool, out: &mut dyn Write) -> Result<()
 /// A counter that is not there means nothing spent only if this is the fleet's store, and the secret is the fleet's.
 fn check_that_proxies_count_here(store: &mut Store, policy: &Policy, needs_secret: bool) -> Result<()> {
     let (namespace, address) = (policy.namespace.as_deref().unwrap_or_default(), store.address());
-    let (now_ms, mut has_members) = (store.now_us()? / MILLISECOND_US, false);
     for copy in 0..MEMBER_COPIES {
-        let members: u64 =
-            store.query(redis::cmd("ZCOUNT").arg(tagged_key(namespace, copy)).arg(now_ms).arg("+inf"))?;
-        has_members |= members > 0;
-        if members > 0
-            && (!needs_secret
-                || store.query(redis::cmd("EXISTS").arg(secret_key(namespace, copy, &policy.digest_key)))?)
-        {
+        let mark: Option<u8> = store.query(redis::cmd("GET").arg(secret_key(namespace, copy, &policy.digest_key)))?;
+        if mark.is_some() {
             return Ok(());
         }
     }
+    let (now_ms, mut members) = (store.now_us()? / MILLISECOND_US, 0);
+    for copy in 0..MEMBER_COPIES {
+        members += store.query::<u64>(redis::cmd("ZCOUNT").arg(tagged_key(namespace, copy)).arg(now_ms).arg("+inf"))?;
+    }
     ensure!(
-        has_members,
+        members > 0,
         "found no counter, and no proxy of the namespace {namespace} is counting in Redis at {address}. \
          Check the namespace, the database and that this is the server which the proxies use"
     );
-    bail!(
+    ensure!(
+        !needs_secret,
         "found no counter, and no proxy of the namespace {namespace} has this config's store.secret. \
          Use the config that the proxies run, or --digest. (Proxies of version 0.1.0 do not show their secret.)"
-    )
+    );
+    Ok(())
 }
 
 /// The client's counters under this limit, whether or not the request would meet its `match`.

@@ -49,6 +49,8 @@ fn the_wrong_secret_or_server_is_an_error_and_never_nothing_spent() {
         assert_has(&run("right", &other, "a").unwrap_err(), &["the server which the proxies use"]);
         assert_has(&run("right", &redis, "b").unwrap(), &["nothing spent"]);
     }
+    let by_digest = desk.run(&format!("dripgate usage wrong --redis {} --digest 1", redis.url()));
+    assert_has(&by_digest.unwrap(), &["nothing spent"]);
     other.process.signal("STOP");
     let error = desk.run(&format!("dripgate usage right --redis {} -H k:a", other.url())).unwrap_err();
     assert_has(&error, &["timed out"]);
