@@ -161,7 +161,8 @@ fn embedded_files(yaml: &YamlFile) -> Result<Vec<YamlFile>> {
             let is_config_map = value["kind"] == "ConfigMap";
             for (key, text) in value["data"].as_object().filter(|_| is_config_map).into_iter().flatten() {
                 let text = text.as_str().unwrap_or_default();
-                let has = |word| text.to_lowercase().contains(word);
+                let in_lower_case = text.to_lowercase();
+                let has = |word| in_lower_case.contains(word);
                 let is_yaml = [".yaml", ".yml", ".json"].iter().any(|ending| key.ends_with(ending));
                 if has("dripgate") || has("limit") {
                     let file = yaml.within(document, &field.key("data").key(key), text);

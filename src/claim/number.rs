@@ -75,12 +75,13 @@ impl Numbers<'_, '_> {
     pub fn rate(&mut self, terms: &Terms, algorithm: Algorithm) -> Rate {
         let most = if algorithm == Algorithm::SlidingLog { MAX_LOG } else { MAX_UNITS };
         let parse = |text: &[u8]| {
-            let (count, period) = match parse(text) {
-                Some(count) => (count as u64, None),
-                None => parse_rate(str::from_utf8(text).ok()?)?,
-            };
+            if let Some(count) = parse(text).map(|count| count as u64) {
+                return (count <= most).then_some(Rate { count, period: terms.period });
+            }
+            let (count, period) = parse_rate(str::from_utf8(text).ok()?)?;
             let is_sound = match period {
-                None => count <= most || parse(text).is_none(),
+                // Only `unlimited` has no period.
+                None => true,
                 Some(Period::Every { .. }) if algorithm.is_bucket() => true,
                 Some(period) => period == terms.period && algorithm != Algorithm::Concurrency && count <= most,
             };

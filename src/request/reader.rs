@@ -59,10 +59,9 @@ impl<'a> Reader<'a> {
             Attribute::Ip => Values::Address(self.address()),
             Attribute::Header(name) if attribute.is_credential() => {
                 let lines = || request.header(name).flat_map(credentials::lines);
-                Values::Aliased {
+                Values::Credentials {
                     keys: distinct(lines().map(|line| credentials::token(line).into())),
                     as_sent: distinct(lines().map(Cow::from)),
-                    alias: credentials::normal_form,
                 }
             }
             Attribute::AnyCase(inner) => repeated(self.read(inner).texts().map(|text| fold(text).into())),
@@ -91,7 +90,7 @@ impl<'a> Reader<'a> {
                 // Servers answer HEAD by running what they would for GET.
                 let keys =
                     as_sent.iter().map(|method| if **method == *b"HEAD" { b"GET".into() } else { method.clone() });
-                Values::Aliased { keys: distinct(keys), as_sent, alias: |_| None }
+                Values::Methods { keys: distinct(keys), as_sent }
             }
             Attribute::Host => {
                 repeated(request.header(":authority").map(|host| recase(bare_host(host), u8::to_ascii_lowercase)))

@@ -5,6 +5,8 @@ use std::net::IpAddr;
 
 use smallvec::SmallVec;
 
+use super::credentials::normal_form;
+
 pub(super) type Texts<'a> = SmallVec<[Cow<'a, [u8]>; 1]>;
 
 #[derive(Debug)]
@@ -18,12 +20,15 @@ pub(super) enum Values<'a> {
         readings: Texts<'a>,
         as_sent: Option<&'a [u8]>,
     },
-    /// Credentials or methods: those that go in a key, those that were sent, and what else a server
-    /// may take one of the latter for.
-    Aliased {
+    /// The tokens, and the whole credentials that they were sent in.
+    Credentials {
         keys: Texts<'a>,
         as_sent: Texts<'a>,
-        alias: fn(&[u8]) -> Option<Cow<[u8]>>,
+    },
+    /// The methods that a server would act on, and those that were sent.
+    Methods {
+        keys: Texts<'a>,
+        as_sent: Texts<'a>,
     },
     Address(Option<IpAddr>),
 }
@@ -35,7 +40,8 @@ impl Values<'_> {
             Self::Repeated(texts)
             | Self::Members(texts)
             | Self::Spelled { readings: texts, .. }
-            | Self::Aliased { keys: texts, .. } => &texts[..],
+            | Self::Credentials { keys: texts, .. }
+            | Self::Methods { keys: texts, .. } => &texts[..],
             Self::Address(_) => &[],
         };
         texts.iter().map(|text| &text[..]).filter(|text| !text.is_empty())
@@ -46,16 +52,19 @@ impl Values<'_> {
         if self.texts().any(&mut fits) {
             return true;
         }
-        let Self::Aliased { as_sent, alias, .. } = self else {
-            return false;
-        };
-        as_sent.iter().any(|text| fits(text) || alias(text).is_some_and(|alias| fits(&alias)))
+        match self {
+            Self::Credentials { as_sent, .. } => {
+                as_sent.iter().any(|text| fits(text) || normal_form(text).is_some_and(|normal| fits(&normal)))
+            }
+            Self::Methods { as_sent, .. } => as_sent.iter().any(|text| fits(text)),
+            _ => false,
+        }
     }
 
     /// Whether the attribute fits beyond doubt.
     pub fn fits_as_sent(&self, fits: impl Fn(&[u8]) -> bool) -> bool {
         match self {
-            Self::Repeated(texts) | Self::Aliased { as_sent: texts, .. } => {
+            Self::Repeated(texts) | Self::Credentials { as_sent: texts, .. } | Self::Methods { as_sent: texts, .. } => {
                 !texts.is_empty() && texts.iter().all(|text| fits(text))
             }
             Self::Members(texts) => texts.iter().any(|text| fits(text)),
