@@ -6,6 +6,7 @@ mod fleet_failures;
 mod identities;
 mod keys;
 mod late_counts;
+mod meaning;
 mod protocols;
 mod pushes;
 mod support;
