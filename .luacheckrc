@@ -1,2 +1,3 @@
 std = "lua51"
-read_globals = { "redis", "struct", "KEYS", "ARGV" }
+-- crates/redis/src/scripts.rs fills in the last three.
+read_globals = { "redis", "struct", "KEYS", "ARGV", "RUST", "STEP", "KIND" }

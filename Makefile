@@ -14,13 +14,15 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 WASM := --locked --crate-type cdylib --target wasm32-wasip1 --profile wasm
 # Some tests hold thousands of connections.
 MANY_FILES := ulimit -n "$$(ulimit -Hn)" 2>/dev/null;
+# Every test target builds the same packages, so that they share one build.
+TEST := cargo test --locked --workspace --exclude dripgate-bench --exclude dripgate-empty
 BENCH := $(MANY_FILES) cargo run --locked --quiet --release --package dripgate-bench --
 
 export ENVOY LIMITADOR SOAK_SECONDS
 # The CLI carries the very bytes that are tested and shipped.
 export DRIPGATE_MODULE := $(CURDIR)/dist/dripgate.wasm
 
-.PHONY: run run-fleet module first-release build dist envoy test test-valkey lint bench soak fuzz
+.PHONY: run run-fleet module first-release build dist envoy examples test test-integrations test-valkey lint bench soak fuzz
 
 run: module envoy
 	@tools/run '$(ENVOY)' envoy/$(EXAMPLE).yaml 1
@@ -54,17 +56,25 @@ dist: build
 envoy:
 	@$(if $(filter file,$(origin ENVOY)),tools/need envoy-$(ENVOY_VERSION))
 
+# Writes the files in envoy/ from the templates in crates/setup.
+examples:
+	cargo run --locked --quiet --package dripgate-setup
+
 test: dist envoy first-release
-	@tools/need envoy-$(OLD_ENVOY_VERSION) redis-server nginx curl openssl chromium prometheus docker-registry skopeo
-	$(MANY_FILES) cargo test --locked --package dripgate --package dripgate-tests
+	@tools/need envoy-$(OLD_ENVOY_VERSION) redis-server nginx curl openssl
+	$(MANY_FILES) $(TEST) --lib --test limiter --test fleet --test envoy --test pressure --test shipping --test stores --test simulation
 	$(MANY_FILES) ENVOY='$(call envoy_at,$(OLD_ENVOY_VERSION))' \
-	  cargo test --locked --package dripgate --package dripgate-tests --test envoy --test pressure -- --skip at_full_size
+	  $(TEST) --test envoy --test pressure -- --skip at_full_size
+
+test-integrations: dist envoy
+	@tools/need redis-server chromium prometheus docker-registry skopeo
+	$(TEST) --test integrations
 
 # Valkey comes from conda-forge, so this needs micromamba.
 test-valkey: module envoy
 	@tools/need valkey-server openssl
 	$(MANY_FILES) REDIS_SERVER='$(CURDIR)/.tools/valkey-server/bin/valkey-server' \
-	  cargo test --locked --package dripgate --package dripgate-tests --test envoy --test pressure --test stores -- fleet store redis recovery
+	  $(TEST) --test envoy --test pressure --test stores -- fleet store redis recovery
 
 lint: module
 	@tools/need shellcheck luacheck lua-language-server
@@ -74,8 +84,8 @@ lint: module
 	cargo clippy --locked --package dripgate --package dripgate-empty --target wasm32-wasip1 -- -D warnings
 	cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir $(TARGET) -- -D warnings
 	shellcheck .ci/run tools/need tools/run tools/package
-	luacheck --quiet src/redis
-	.tools/lua-language-server/bin/lua-language-server --check src/redis --configpath '$(CURDIR)/.luarc.json' --logpath $(TARGET)/lua
+	luacheck --quiet crates/redis/lua
+	.tools/lua-language-server/bin/lua-language-server --check crates/redis/lua --configpath '$(CURDIR)/.luarc.json' --logpath $(TARGET)/lua
 
 # ONLY='local fleet' picks parts. LIMITADOR=PATH adds the peer.
 bench: build envoy first-release

@@ -7,7 +7,7 @@ use std::{fs, io};
 
 fn main() -> io::Result<()> {
     let mut hasher = DefaultHasher::new();
-    for path in ["src", "Cargo.lock"] {
+    for path in ["src", "crates/config/src", "crates/core/src", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={path}");
         hash(Path::new(path), &mut hasher)?;
     }
@@ -20,7 +20,12 @@ fn hash(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
         hasher.write(&fs::read(path)?);
         return Ok(());
     }
-    let mut children = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    let mut children = fs::read_dir(path)?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<io::Result<Vec<_>>>()?;
     children.sort();
-    children.iter().try_for_each(|child| hash(child, hasher))
+    for child in children {
+        hash(&child, hasher)?;
+    }
+    Ok(())
 }

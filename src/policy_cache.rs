@@ -8,42 +8,67 @@
 //! Other plugins can read shared data, and a policy may hold API keys. So it is stored encrypted, under
 //! a key that only the config itself gives.
 
+use dripgate_config::{Config, ConfigError};
+use dripgate_core::time::{Duration, Instant};
 use siphasher::sip128::SipHasher13;
 
-use crate::algorithm::SECOND_US;
-use crate::config::{Config, ConfigError};
-use crate::host::Host;
-use crate::table::update_rows;
+use crate::vm::{Row, SharedData};
 
 /// A smaller config compiles in a few milliseconds.
 const MIN_BYTES: usize = 32 * 1024;
-/// Shared data cannot delete a name, so there is a fixed number of slots.
-const SLOTS: usize = 8;
-/// By then every worker has loaded the policy, and its slot may be used again.
-const KEEP_US: u64 = 60 * SECOND_US;
-/// For each slot in use, this has a hash of its config and when it was written.
+/// Shared data cannot delete a name, so there is a fixed number of them for policies.
+const MAX_POLICIES: usize = 8;
+/// By then every worker has loaded the policy, and its name may be used again.
+const KEEP_FOR: Duration = Duration::MINUTE;
+/// This lists the stored policies. The one at index N has this name with `.N` after it.
 const DIRECTORY: &str = "dripgate.policies.1";
 
+#[derive(Clone, Copy)]
+struct Listed {
+    config_hash: u64,
+    written_at: Instant,
+}
+
+impl Row<2> for Listed {
+    fn from_words([config_hash, written_at]: [u64; 2]) -> Self {
+        Self {
+            config_hash,
+            written_at: Instant::from_micros(written_at),
+        }
+    }
+
+    fn to_words(&self) -> [u64; 2] {
+        [self.config_hash, self.written_at.as_micros()]
+    }
+}
+
 /// Gives what [`Config::from_bytes`] would.
-pub fn load(bytes: &[u8], host: &dyn Host) -> Result<Config, ConfigError> {
+pub fn load(
+    bytes: &[u8],
+    shared_data: &dyn SharedData,
+    now: Instant,
+) -> Result<Config, ConfigError> {
     if bytes.len() < MIN_BYTES {
         return Config::from_bytes(bytes);
     }
-    let build = SipHasher13::new().hash(env!("DRIPGATE_BUILD").as_bytes()).as_bytes();
+    let build = SipHasher13::new()
+        .hash(env!("DRIPGATE_BUILD").as_bytes())
+        .as_bytes();
     let key = SipHasher13::new_with_key(&build).hash(bytes).as_bytes();
-    if let Some(config) = read(&key, host) {
+    if let Some(config) = read(&key, shared_data) {
         return Ok(config);
     }
     let config = Config::from_bytes(bytes)?;
-    write(&config, &key, host);
+    write(&config, &key, shared_data, now);
     Ok(config)
 }
 
-fn slot_name(slot: usize) -> String {
-    format!("{DIRECTORY}.{slot}")
+fn policy_name(index: usize) -> String {
+    format!("{DIRECTORY}.{index}")
 }
 
-fn short(key: &[u8; 16]) -> u64 {
+/// This names a config in the directory, without giving its key away.
+fn config_hash(key: &[u8; 16]) -> u64 {
     SipHasher13::new_with_key(key).hash(b"directory").h1
 }
 
@@ -51,7 +76,10 @@ fn short(key: &[u8; 16]) -> u64 {
 fn apply_key_stream(bytes: &mut [u8], key: &[u8; 16]) {
     let hasher = SipHasher13::new_with_key(key);
     for (block, number) in bytes.chunks_mut(16).zip(0u64..) {
-        for (byte, mask) in block.iter_mut().zip(hasher.hash(&number.to_le_bytes()).as_bytes()) {
+        for (byte, mask) in block
+            .iter_mut()
+            .zip(hasher.hash(&number.to_le_bytes()).as_bytes())
+        {
             *byte ^= mask;
         }
     }
@@ -62,82 +90,117 @@ fn checksum(policy: &[u8], key: &[u8; 16]) -> [u8; 16] {
     SipHasher13::new_with_key(key).hash(policy).as_bytes()
 }
 
-fn read(key: &[u8; 16], host: &dyn Host) -> Option<Config> {
-    let slot =
-        update_rows(host, DIRECTORY, |rows: &mut Vec<[u64; 2]>| rows.iter().position(|row| row[0] == short(key)))?;
-    let mut stored = host.get(&slot_name(slot)).value;
-    apply_key_stream(&mut stored, key);
-    let (policy, stored_checksum) = stored.split_last_chunk()?;
-    if *stored_checksum != checksum(policy, key) {
-        return None;
-    }
-    postcard::from_bytes(policy).ok().map(Config::Filter)
+fn index_in(directory: &[Listed], key: &[u8; 16]) -> Option<usize> {
+    directory
+        .iter()
+        .position(|listed| listed.config_hash == config_hash(key))
 }
 
-fn write(config: &Config, key: &[u8; 16], host: &dyn Host) {
-    let Config::Filter(policy) = config else {
-        return;
-    };
-    let Ok(mut stored) = postcard::to_allocvec(policy) else {
+fn read(key: &[u8; 16], shared_data: &dyn SharedData) -> Option<Config> {
+    let index = shared_data.update_list(DIRECTORY, |directory| index_in(directory, key))?;
+    let mut stored = shared_data.get(&policy_name(index)).value;
+    apply_key_stream(&mut stored, key);
+    let (config, stored_checksum) = stored.split_last_chunk()?;
+    if *stored_checksum != checksum(config, key) {
+        return None;
+    }
+    postcard::from_bytes(config).ok()
+}
+
+fn write(config: &Config, key: &[u8; 16], shared_data: &dyn SharedData, now: Instant) {
+    let Ok(mut stored) = postcard::to_allocvec(config) else {
         return;
     };
     stored.extend(checksum(&stored, key));
     apply_key_stream(&mut stored, key);
-    let now_us = host.monotonic_us();
-    let slot = update_rows(host, DIRECTORY, |rows: &mut Vec<[u64; 2]>| {
-        rows.truncate(SLOTS);
-        let own = rows.iter().position(|[hash, _]| *hash == short(key));
-        let oldest = (0..rows.len()).min_by_key(|slot| rows[*slot][1]);
-        let is_free = |slot: &usize| rows.len() == SLOTS || now_us.saturating_sub(rows[*slot][1]) >= KEEP_US;
-        let slot = own.or(oldest.filter(is_free)).unwrap_or(rows.len());
-        rows.resize(rows.len().max(slot + 1), [0; 2]);
-        rows[slot] = [short(key), now_us];
-        slot
+    let listed = Listed {
+        config_hash: config_hash(key),
+        written_at: now,
+    };
+    let index = shared_data.update_list(DIRECTORY, |directory: &mut Vec<Listed>| {
+        directory.truncate(MAX_POLICIES);
+        if let Some(index) = index_in(directory, key).or_else(|| reusable(directory, now)) {
+            directory[index] = listed;
+            return index;
+        }
+        directory.push(listed);
+        directory.len() - 1
     });
-    host.update(&slot_name(slot), |value| value.clone_from(&stored));
+    shared_data.update(&policy_name(index), |value| value.clone_from(&stored));
+}
+
+/// Returns the index of the oldest policy, if it has had its time or there is no room for another.
+fn reusable(directory: &[Listed], now: Instant) -> Option<usize> {
+    let (index, oldest) = directory
+        .iter()
+        .enumerate()
+        .min_by_key(|(_, listed)| listed.written_at)?;
+    (directory.len() == MAX_POLICIES || now.since(oldest.written_at) >= KEEP_FOR).then_some(index)
 }
 
 #[cfg(test)]
 mod tests {
+    use dripgate_core::policy::Count;
     use serde_json::json;
 
     use super::*;
-    use crate::host::MemoryHost;
+    use crate::MemoryVm;
 
     fn large_config(rate: u64) -> Vec<u8> {
-        let customer = |key| json!({"match": {"header.k": format!("key-{key}")}, "rate": format!("{rate}/s")});
+        let customer =
+            |key| json!({"match": {"header.k": format!("key-{key}")}, "rate": format!("{rate}/s")});
         let overrides: Vec<_> = (0..2_000).map(customer).collect();
-        json!({"limits": {"name": "a", "key": "header.k", "rate": "1/s", "overrides": overrides}}).to_string().into()
+        json!({"limits": {"name": "a", "key": "header.k", "rate": "1/s", "overrides": overrides}})
+            .to_string()
+            .into()
     }
 
-    /// The overrides' count, and whether the policy had to be compiled and stored.
-    fn load_on(host: &MemoryHost, config: &[u8]) -> (u64, bool) {
-        let versions = || host.names().iter().map(|name| host.get(name).cas).collect::<Vec<_>>();
+    /// Returns the overrides' count, and whether the policy had to be compiled and stored.
+    fn load_on(vm: &MemoryVm, config: &[u8]) -> (u64, bool) {
+        let versions = || {
+            vm.shared_data
+                .names()
+                .iter()
+                .map(|name| vm.shared_data.get(name).cas)
+                .collect::<Vec<_>>()
+        };
         let before = versions();
-        let Ok(Config::Filter(policy)) = load(config, host) else { panic!() };
-        (policy.limits[0].override_terms(1_999).count.default, versions() != before)
+        let Ok(Config::Filter { policy, .. }) =
+            load(config, &*vm.shared_data, vm.clock.monotonic())
+        else {
+            panic!()
+        };
+        let Count::Limited(count) = policy.limits[0].override_terms(1_999).count.default else {
+            panic!()
+        };
+        (count, versions() != before)
     }
 
     #[test]
     fn each_config_is_compiled_once_in_a_bounded_number_of_slots() {
-        let host = MemoryHost::new(1);
+        let vm = MemoryVm::new(1);
         for rate in 1..20 {
-            host.monotonic_us.update(|us| us + 1);
-            assert_eq!(load_on(&host, &large_config(rate)), (rate, true));
-            assert_eq!(load_on(&host, &large_config(rate)), (rate, false));
+            vm.clock.advance(Duration::from_micros(1));
+            assert_eq!(load_on(&vm, &large_config(rate)), (rate, true));
+            assert_eq!(load_on(&vm, &large_config(rate)), (rate, false));
             let previous = (rate - 1).max(1);
-            assert_eq!(load_on(&host, &large_config(previous)), (previous, false));
+            assert_eq!(load_on(&vm, &large_config(previous)), (previous, false));
         }
-        assert_eq!(host.size().0, SLOTS + 1);
+        assert_eq!(vm.shared_data.size().0, MAX_POLICIES + 1);
     }
 
     #[test]
     fn a_policy_that_another_plugin_has_changed_is_compiled_again() {
-        let host = MemoryHost::new(1);
-        load_on(&host, &large_config(7));
-        assert!(memchr::memmem::find(&host.get(&slot_name(0)).value, b"key-1").is_none(), "it can read no API key");
-        (&host as &dyn Host).update(&slot_name(0), |stored| stored[20_000] ^= 1);
-        assert_eq!(load_on(&host, &large_config(7)), (7, true));
-        assert_eq!(load_on(&host, &large_config(7)), (7, false));
+        let vm = MemoryVm::new(1);
+        load_on(&vm, &large_config(7));
+        assert!(
+            memchr::memmem::find(&vm.shared_data.get(&policy_name(0)).value, b"key-1").is_none(),
+            "it can read no API key"
+        );
+        vm.vm()
+            .shared_data
+            .update(&policy_name(0), |stored| stored[20_000] ^= 1);
+        assert_eq!(load_on(&vm, &large_config(7)), (7, true));
+        assert_eq!(load_on(&vm, &large_config(7)), (7, false));
     }
 }

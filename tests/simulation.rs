@@ -22,13 +22,29 @@ fn a_seed_gives_the_same_run_every_time() {
 
 #[test]
 fn the_checks_catch_a_write_that_is_made_twice() {
-    let broken = run(0, 100, Weather { doubled: 300, ..weather(0) }).unwrap_err();
+    let broken = run(
+        0,
+        100,
+        Weather {
+            doubled: 300,
+            ..weather(0)
+        },
+    )
+    .unwrap_err();
     assert!(broken.contains("the store counts"), "{broken}");
 }
 
 #[test]
 fn the_checks_catch_settlements_that_are_lost() {
-    let broken = run(0, 100, Weather { loses_settlements: true, ..weather(0) }).unwrap_err();
+    let broken = run(
+        0,
+        100,
+        Weather {
+            loses_settlements: true,
+            ..weather(0)
+        },
+    )
+    .unwrap_err();
     assert!(broken.contains("for late, outside"), "{broken}");
 }
 

@@ -26,7 +26,13 @@ impl Measurement {
 
     /// The median of the ratios of their throughputs in the same round.
     pub fn against(&self, other: &Self) -> f64 {
-        median(self.rates.iter().zip(&other.rates).map(|(ours, theirs)| ours / theirs).collect())
+        median(
+            self.rates
+                .iter()
+                .zip(&other.rates)
+                .map(|(ours, theirs)| ours / theirs)
+                .collect(),
+        )
     }
 
     /// Of Envoy, nginx and any store or service.
@@ -45,11 +51,22 @@ pub fn keys(count: u64) -> impl FnMut(&mut Vec<u8>) {
     move |out| write_request(out, "", rng.u64(..count))
 }
 
-pub fn compare(nginx: &Nginx, contenders: &mut [Contender], mut write: impl FnMut(&mut Vec<u8>)) -> Vec<Measurement> {
-    let mut measurements: Vec<Measurement> = contenders.iter().map(|_| Measurement::default()).collect();
+pub fn compare(
+    nginx: &Nginx,
+    contenders: &mut [Contender],
+    mut write: impl FnMut(&mut Vec<u8>),
+) -> Vec<Measurement> {
+    let mut measurements: Vec<Measurement> =
+        contenders.iter().map(|_| Measurement::default()).collect();
     let mut order: Vec<usize> = (0..contenders.len()).collect();
-    contenders.iter_mut().for_each(|contender| drop(contender.load.run_for(8 * SLICE, &mut write)));
-    let slices = if contenders.iter().any(|contender| contender.redis.is_some()) { STORE_SLICES } else { 1 };
+    for contender in contenders.iter_mut() {
+        drop(contender.load.run_for(8 * SLICE, &mut write));
+    }
+    let slices = if contenders.iter().any(|contender| contender.redis.is_some()) {
+        STORE_SLICES
+    } else {
+        1
+    };
     for _ in 0..setting("ROUNDS", 120).div_ceil(slices.into()) {
         fastrand::shuffle(&mut order);
         for &at in &order {
@@ -60,16 +77,28 @@ pub fn compare(nginx: &Nginx, contenders: &mut [Contender], mut write: impl FnMu
             }
             let cpu_before_us = contender.cpu_us() + nginx.0.process.cpu_us();
             let slice = contender.load.run_for(slices * SLICE, &mut write);
-            assert_eq!(slice.errors, 0, "{} answered with neither 200 nor 429", contender.label);
-            measurement.cpu_us += (contender.cpu_us() + nginx.0.process.cpu_us()).saturating_sub(cpu_before_us);
-            measurement.rates.push(slice.requests() as f64 / slice.elapsed.as_secs_f64());
+            assert_eq!(
+                slice.errors, 0,
+                "{} answered with neither 200 nor 429",
+                contender.label
+            );
+            measurement.cpu_us +=
+                (contender.cpu_us() + nginx.0.process.cpu_us()).saturating_sub(cpu_before_us);
+            measurement
+                .rates
+                .push(slice.requests() as f64 / slice.elapsed.as_secs_f64());
             measurement.requests += slice.requests();
             measurement.admitted += slice.admitted;
             measurement.latencies_us.extend(slice.latencies_us);
         }
     }
     for (contender, measurement) in contenders.iter().zip(&mut measurements) {
-        assert_eq!(contender.envoy.stat("dripgate.store.fallback"), 0, "{} did not use its store", contender.label);
+        assert_eq!(
+            contender.envoy.stat("dripgate.store.fallback"),
+            0,
+            "{} did not use its store",
+            contender.label
+        );
         measurement.latencies_us.sort_unstable();
     }
     measurements
@@ -83,7 +112,11 @@ pub fn compare_admitted(
 ) -> Vec<Measurement> {
     let measurements = compare(nginx, contenders, write);
     for (contender, measurement) in contenders.iter().zip(&measurements) {
-        assert_eq!(measurement.admitted, measurement.requests, "{} refused some", contender.label);
+        assert_eq!(
+            measurement.admitted, measurement.requests,
+            "{} refused some",
+            contender.label
+        );
     }
     measurements
 }

@@ -26,7 +26,13 @@ pub const THREE_KEYS: &[&str] = &["x-api-key", "cookie", "x-forwarded-for"];
 pub type Allowance = (u64, u64);
 
 pub fn pin(process: u32, cores: &str) {
-    output(Command::new("taskset").args(["--all-tasks", "--cpu-list", "--pid", cores, &process.to_string()]));
+    output(Command::new("taskset").args([
+        "--all-tasks",
+        "--cpu-list",
+        "--pid",
+        cores,
+        &process.to_string(),
+    ]));
 }
 
 /// A request as an API client might send it, with its key in every place that a limit may look.
@@ -79,30 +85,48 @@ pub struct Contender {
 
 impl Contender {
     pub fn cpu_us(&self) -> u64 {
-        [Some(&self.envoy.process), self.redis.as_ref().map(|redis| &redis.process), self.service.as_ref()]
-            .into_iter()
-            .flatten()
-            .map(Process::cpu_us)
-            .sum()
+        [
+            Some(&self.envoy.process),
+            self.redis.as_ref().map(|redis| &redis.process),
+            self.service.as_ref(),
+        ]
+        .into_iter()
+        .flatten()
+        .map(Process::cpu_us)
+        .sum()
     }
 
     /// Sends one request for each of these keys, and counts those admitted.
     pub fn send(&mut self, path: &str, mut keys: impl Iterator<Item = u64>) -> u64 {
-        let slice = self.load.run(|out| keys.next().map(|key| write_request(out, path, key)).is_some());
-        assert_eq!(slice.errors, 0, "{} answered with neither 200 nor 429", self.label);
+        let slice = self.load.run(|out| {
+            keys.next()
+                .map(|key| write_request(out, path, key))
+                .is_some()
+        });
+        assert_eq!(
+            slice.errors, 0,
+            "{} answered with neither 200 nor 429",
+            self.label
+        );
         slice.admitted
     }
 
     /// For a contender under [`PROOF`]: two keys must get five each, with quota headers.
     pub fn prove(mut self) {
-        let admitted: u64 = (0..20).map(|number| self.send("", std::iter::once(number % 2))).sum();
+        let admitted: u64 = (0..20)
+            .map(|number| self.send("", std::iter::once(number % 2)))
+            .sum();
         assert_eq!(admitted, 10, "{} does not limit", self.label);
         let mut request = Vec::new();
         write_request(&mut request, "", 2);
         let mut connection = self.envoy.connect();
         connection.0.get_mut().write_all(&request).unwrap();
         let response = connection.read().unwrap();
-        assert!(response.header("x-ratelimit-remaining").is_some(), "{} sends no quota headers", self.label);
+        assert!(
+            response.header("x-ratelimit-remaining").is_some(),
+            "{} sends no quota headers",
+            self.label
+        );
     }
 }
 
@@ -133,8 +157,10 @@ pub fn descriptor_action(header: &str, name: &str) -> Value {
 /// Envoy's `local_ratelimit`, with a wildcard descriptor for each limit.
 pub fn native(headers: &[&str], (rate, burst): Allowance) -> Setup {
     let bucket = json!({"max_tokens": burst, "tokens_per_fill": rate, "fill_interval": "86400s"});
-    let (names, always) =
-        ((0..headers.len()).map(|number| format!("k{number}")), yaml("default_value: {numerator: 100}"));
+    let (names, always) = (
+        (0..headers.len()).map(|number| format!("k{number}")),
+        yaml("default_value: {numerator: 100}"),
+    );
     with_filter(json!({"name": "native", "typed_config": {
         "@type": "type.googleapis.com/envoy.extensions.filters.http.local_ratelimit.v3.LocalRateLimit",
         "stat_prefix": "native",

@@ -31,28 +31,57 @@ const MEASUREMENTS: [(&str, fn()); 12] = [
     ("cli", cli::commands),
 ];
 /// These run only when named.
-const OTHERS: [(&str, fn()); 4] =
-    [("work-loop", work::run_loop), ("modules", modules::compare_builds), ("soak", soak::run), ("plot", plot::draw)];
+const OTHERS: [(&str, fn()); 4] = [
+    ("work-loop", work::run_loop),
+    ("modules", modules::compare_builds),
+    ("soak", soak::run),
+    ("plot", plot::draw),
+];
 
 fn main() -> ExitCode {
-    let (names, parts) = (std::env::args().skip(1).collect::<Vec<_>>(), [&MEASUREMENTS[..], &OTHERS].concat());
-    let named: Option<Vec<_>> =
-        names.iter().map(|name| parts.iter().find(|(known, _)| known == name).copied()).collect();
+    let (names, parts) = (
+        std::env::args().skip(1).collect::<Vec<_>>(),
+        [&MEASUREMENTS[..], &OTHERS].concat(),
+    );
+    let named: Option<Vec<_>> = names
+        .iter()
+        .map(|name| parts.iter().find(|(known, _)| known == name).copied())
+        .collect();
     let Some(named) = named else {
-        eprintln!("the parts are: {}", parts.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", "));
+        eprintln!(
+            "the parts are: {}",
+            parts
+                .iter()
+                .map(|(name, _)| *name)
+                .collect::<Vec<_>>()
+                .join(", ")
+        );
         return ExitCode::FAILURE;
     };
-    if names.is_empty() { &MEASUREMENTS[..] } else { &named }.iter().for_each(|(_, run)| run());
+    if names.is_empty() {
+        &MEASUREMENTS[..]
+    } else {
+        &named
+    }
+    .iter()
+    .for_each(|(_, run)| run());
     ExitCode::SUCCESS
 }
 
 /// A number from the environment.
 fn setting(variable: &str, default: u64) -> u64 {
-    std::env::var(variable).ok().filter(|text| !text.is_empty()).map_or(default, |text| text.parse().expect(variable))
+    std::env::var(variable)
+        .ok()
+        .filter(|text| !text.is_empty())
+        .map_or(default, |text| text.parse().expect(variable))
 }
 
 fn print_heading(title: &str, columns: &[&str]) {
-    println!("\n{title}\n\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
+    println!(
+        "\n{title}\n\n| {} |\n|{}",
+        columns.join(" | "),
+        "---|".repeat(columns.len())
+    );
 }
 
 fn median(mut values: Vec<f64>) -> f64 {

@@ -19,23 +19,45 @@ const SLICE: Duration = Duration::from_secs(1);
 
 pub fn beside_a_noisy_client() {
     let (nginx, peer) = (Nginx::start(), fleet::peer());
-    fleet::limiters(&nginx, peer.as_deref(), 5, TIMEOUT_MS).into_iter().for_each(Contender::prove);
+    fleet::limiters(&nginx, peer.as_deref(), 5, TIMEOUT_MS)
+        .into_iter()
+        .for_each(Contender::prove);
     print_heading(
         &format!("Quiet clients beside one on {NOISY_CONNECTIONS} connections"),
-        &["The noisy client is", "Filter", "Quiet requests", "Errors", "p50 ms", "p99 ms", "Noisy requests/s"],
+        &[
+            "The noisy client is",
+            "Filter",
+            "Quiet requests",
+            "Errors",
+            "p50 ms",
+            "p99 ms",
+            "Noisy requests/s",
+        ],
     );
-    for (noise, count) in [("past its limit", COUNT), ("within its limit", fleet::AMPLE)] {
+    for (noise, count) in [
+        ("past its limit", COUNT),
+        ("within its limit", fleet::AMPLE),
+    ] {
         let contenders = fleet::limiters(&nginx, peer.as_deref(), count, TIMEOUT_MS);
         let mut runs: Vec<Run> = contenders.iter().map(Run::new).collect();
         let mut order: Vec<usize> = (0..runs.len()).collect();
         for _ in 0..ROUNDS {
             fastrand::shuffle(&mut order);
-            order.iter().for_each(|at| runs[*at].run_slice());
+            for at in order.iter() {
+                runs[*at].run_slice();
+            }
         }
         for (contender, run) in contenders.iter().zip(&mut runs) {
-            let Slice { latencies_us, refused, errors, .. } = &mut run.quiet_total;
+            let Slice {
+                latencies_us,
+                refused,
+                errors,
+                ..
+            } = &mut run.quiet_total;
             latencies_us.sort_unstable();
-            let latency_ms = |percentile: usize| f64::from(latencies_us[latencies_us.len() * percentile / 100]) / 1e3;
+            let latency_ms = |percentile: usize| {
+                f64::from(latencies_us[latencies_us.len() * percentile / 100]) / 1e3
+            };
             println!(
                 "| {noise} | {} | {} | {} | {:.1} | {:.1} | {} |",
                 contender.label,
@@ -58,14 +80,22 @@ struct Run {
 
 impl Run {
     fn new(contender: &Contender) -> Self {
-        let [noisy, quiet] =
-            [NOISY_CONNECTIONS, QUIET_CONNECTIONS].map(|count| Load::connect(contender.envoy.port, count));
-        Self { noisy, quiet, noisy_requests: 0, quiet_total: Slice::default() }
+        let [noisy, quiet] = [NOISY_CONNECTIONS, QUIET_CONNECTIONS]
+            .map(|count| Load::connect(contender.envoy.port, count));
+        Self {
+            noisy,
+            quiet,
+            noisy_requests: 0,
+            quiet_total: Slice::default(),
+        }
     }
 
     fn run_slice(&mut self) {
         let (noisy, quiet) = std::thread::scope(|scope| {
-            let noisy = scope.spawn(|| self.noisy.run_for(SLICE, |out| write_request(out, "", QUIET_KEYS)));
+            let noisy = scope.spawn(|| {
+                self.noisy
+                    .run_for(SLICE, |out| write_request(out, "", QUIET_KEYS))
+            });
             let quiet = self.quiet.run_for(SLICE, keys(QUIET_KEYS));
             (noisy.join().unwrap(), quiet)
         });

@@ -2,13 +2,10 @@
 
 use std::hint::black_box;
 use std::process::Command;
-use std::rc::Rc;
+use std::sync::Arc;
 
-use dripgate::config::Config;
-use dripgate::host::MemoryHost;
-use dripgate::limiter::Limiter;
-use dripgate::reply::{self, Headers};
-use dripgate::request::{Reader, Request};
+use dripgate::{MemoryVm, Worker};
+use dripgate_core::response::{Headers, add_quota_headers};
 use serde_json::json;
 
 use crate::{print_heading, setting};
@@ -32,15 +29,20 @@ impl Headers for Discard {
 /// What valgrind watches: `REQUESTS` requests on 1,000 keys under `LIMITS` limits.
 pub fn run_loop() {
     let limit = |name| json!({"name": name, "key": "header.k", "rate": "100/day"});
-    let config = Config::from_value(json!({"limits": (0..setting("LIMITS", 1)).map(limit).collect::<Vec<_>>()}));
-    let Ok(Config::Filter(policy)) = config else { panic!("{config:?}") };
-    let (policy, keys) = (Rc::from(policy), (0..1_000).map(|key| format!("key-{key}")).collect::<Vec<_>>());
-    let mut limiter = Limiter::new(Rc::clone(&policy), "", Rc::new(MemoryHost::new(0)));
+    let config = json!({"limits": (0..setting("LIMITS", 1)).map(limit).collect::<Vec<_>>()});
+    let policy = Arc::new(dripgate_tests::policy(&config.to_string()));
+    let keys: Vec<String> = (0..1_000).map(|key| format!("key-{key}")).collect();
+    let mut worker = Worker::new(policy, "", MemoryVm::new(0).vm());
     for (id, key) in (0..setting("REQUESTS", REQUESTS) as u32).zip(keys.iter().cycle()) {
-        let headers = [(&b":method"[..], &b"GET"[..]), (b":path", b"/"), (b"k", key.as_bytes())];
-        limiter.on_request(id, &Reader::new(&policy.attributes, Request { headers: &headers, properties: &|_| None }));
-        reply::quota_headers(&policy, &limiter.on_response(id, &|_| None).unwrap(), &mut Discard);
-        limiter.on_end(id, &|_| None);
+        let headers = [
+            (&b":method"[..], &b"GET"[..]),
+            (b":path", b"/"),
+            (b"k", key.as_bytes()),
+        ];
+        worker.on_request(id, &headers, &|_| None);
+        let quotas = worker.limiter.on_response(id, &|_| None).unwrap();
+        add_quota_headers(&worker.policy, &quotas, None, &mut Discard);
+        worker.on_end(id, &|_| None);
     }
 }
 
@@ -48,20 +50,40 @@ pub fn run_loop() {
 fn count(tool: &[&str], label: &str, limits: u64) -> f64 {
     let [few, more] = [REQUESTS, 2 * REQUESTS].map(|requests| {
         let mut valgrind = Command::new("valgrind");
-        valgrind.args(tool).arg(std::env::current_exe().unwrap()).arg("work-loop");
-        let output = valgrind.env("LIMITS", limits.to_string()).env("REQUESTS", requests.to_string()).output().unwrap();
+        valgrind
+            .args(tool)
+            .arg(std::env::current_exe().unwrap())
+            .arg("work-loop");
+        let output = valgrind
+            .env("LIMITS", limits.to_string())
+            .env("REQUESTS", requests.to_string())
+            .output()
+            .unwrap();
         let report = String::from_utf8_lossy(&output.stderr);
-        let number = report.split_once(label).and_then(|(_, rest)| rest.split_whitespace().next());
-        number.unwrap_or_else(|| panic!("{report}")).replace(',', "").parse::<f64>().unwrap()
+        let number = report
+            .split_once(label)
+            .and_then(|(_, rest)| rest.split_whitespace().next());
+        number
+            .unwrap_or_else(|| panic!("{report}"))
+            .replace(',', "")
+            .parse::<f64>()
+            .unwrap()
     });
     (more - few) / REQUESTS as f64
 }
 
 pub fn per_request() {
-    print_heading("Work in the limiter for each request, built natively", &["Limits", "Allocations", "Instructions"]);
+    print_heading(
+        "Work in the limiter for each request, built natively",
+        &["Limits", "Allocations", "Instructions"],
+    );
     for limits in [1, 3] {
         let allocations = count(&["--tool=memcheck"], "total heap usage:", limits);
-        let instructions = count(&["--tool=callgrind", "--callgrind-out-file=/dev/null"], "Collected :", limits);
+        let instructions = count(
+            &["--tool=callgrind", "--callgrind-out-file=/dev/null"],
+            "Collected :",
+            limits,
+        );
         println!("| {limits} | {allocations:.1} | {instructions:.0} |");
     }
 }

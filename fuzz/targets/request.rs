@@ -1,9 +1,11 @@
 //! Paths, queries, cookies, credentials, addresses, hosts, properties and numbers, parted by newlines.
 #![no_main]
 
-use dripgate::host::MemoryHost;
-use dripgate::request::{Reader, Reading, Request};
-use dripgate_fuzz::{Worker, policy};
+use std::sync::Arc;
+
+use dripgate_core::policy::Policy;
+use dripgate_core::request::{NoMetadata, Reader, Reading, Request};
+use dripgate_fuzz::{Proxy, policy};
 
 const CONFIG: &str = r#"{"client_ip": {"trusted_hops": 1}, "max_keys": 9,
   "exempt": [{"path": ["/free/**", "/{a}/*.js", {"regex": "/r/[^a-z]+/"}]}, {"header.authorization": ["Token a*", {"regex": "Basic b.+"}]}], "limits": [
@@ -13,11 +15,12 @@ const CONFIG: &str = r#"{"client_ip": {"trusted_hops": 1}, "max_keys": 9,
   {"name": "c", "key": ["jwt.n", "header.authorization", {"from": "cookie.k", "ignore_case": true}],
    "algorithm": "sliding_counter", "rate": {"from": "query.k", "default": "2/366d"}, "final_cost": "response.header.n"}]}"#;
 
-thread_local!(static POLICY: std::rc::Rc<dripgate::config::Policy> = policy(CONFIG.as_bytes()).unwrap());
+thread_local!(static POLICY: Arc<Policy> = policy(CONFIG.as_bytes()));
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let (mut worker, mut parts) =
-        (Worker::new(POLICY.with(Clone::clone), MemoryHost::new(0)), bytes.split(|byte| *byte == b'\n'));
+    let policy = POLICY.with(Arc::clone);
+    let mut proxy = Proxy::new(policy.clone());
+    let mut parts = bytes.split(|byte| *byte == b'\n');
     while let Some(path) = parts.next() {
         let [host, cookie, forwarded, value] = [(); 4].map(|()| parts.next().unwrap_or_default());
         let headers = [
@@ -27,10 +30,16 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             (b"x-forwarded-for", forwarded),
             (b"authorization", value),
         ];
-        worker.exchange(&headers, value);
-        let reader = Reader::new(&worker.policy.attributes, Request { headers: &headers, properties: &|_| None });
+        proxy.exchange(&headers, value);
+        let reader = Reader::new(
+            &policy.attributes,
+            Request {
+                headers: &headers,
+                metadata: &NoMetadata,
+            },
+        );
         // The index finds only what fits generously, so whatever fits strictly must too.
-        let fits = |reading| worker.policy.exempt.as_ref().unwrap().fits(&reader, reading);
+        let fits = |reading| policy.exempt.as_ref().unwrap().fits(&reader, reading);
         assert!(!fits(Reading::Strict) || fits(Reading::Generous));
     }
 });

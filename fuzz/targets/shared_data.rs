@@ -1,28 +1,34 @@
 //! Stored pages, the proxy's record and handed-over writes, after another plugin has changed their bytes.
 #![no_main]
 
-use dripgate::host::MemoryHost;
-use dripgate::limiter::Limiter;
-use dripgate_fuzz::{Worker, every_algorithm};
+use dripgate::Worker;
+use dripgate_fuzz::{Proxy, every_algorithm};
 
 libfuzzer_sys::fuzz_target!(|edits: Vec<(u8, u16, Vec<u8>)>| {
-    let mut worker = Worker::new(every_algorithm(), MemoryHost::new(0));
-    let run = |worker: &mut Worker| {
+    let mut proxy = Proxy::new(every_algorithm());
+    let run = |proxy: &mut Proxy| {
         for key in [b"a", b"b", b"a"] {
-            worker.exchange(&[(b"k", key)], b"200");
-            worker.wait(1_100_000);
+            proxy.exchange(&[(b"k", key)], b"200");
+            proxy.wait_ms(1_100);
         }
     };
-    run(&mut worker);
-    worker.limiter.close();
-    let names = worker.host.names();
+    run(&mut proxy);
+    proxy.worker.close();
+    let names = proxy.vm.shared_data.names();
     for (name, at, bytes) in edits {
-        (&*worker.host as &dyn dripgate::host::Host).update(&names[usize::from(name) % names.len()], |value| {
-            let at = usize::from(at) % (value.len() + 1);
-            value.splice(at..(at + bytes.len()).min(value.len()), bytes.iter().copied());
-        });
+        proxy
+            .vm
+            .vm()
+            .shared_data
+            .update(&names[usize::from(name) % names.len()], |value| {
+                let at = usize::from(at) % (value.len() + 1);
+                value.splice(
+                    at..(at + bytes.len()).min(value.len()),
+                    bytes.iter().copied(),
+                );
+            });
     }
-    worker.limiter = Limiter::new(worker.policy.clone(), "", worker.host.clone());
-    run(&mut worker);
-    while worker.limiter.poll_call().is_some() {}
+    proxy.worker = Worker::new(every_algorithm(), "", proxy.vm.vm());
+    run(&mut proxy);
+    while proxy.worker.limiter.poll_call().is_some() {}
 });

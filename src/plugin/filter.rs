@@ -1,163 +1,177 @@
-//! The HTTP filter of one config on one worker: a limiter, and the means to carry out what it says.
+//! The HTTP filter of one config on one worker, which carries out what its limiter says.
+//!
+//! A stream's own callback may not answer another stream, and may not make a call, whose reply would be
+//! dropped with that stream. So every callback ends with [`Filter::schedule`], which leaves such work to
+//! a wake or a tick. Those are the root's callbacks, and they end in [`Filter::drive`], which does it.
 
 use std::rc::Rc;
-use std::time::Duration;
+use std::sync::Arc;
 
-use foldhash::HashMap;
+use dripgate_core::limiter::{Decision, LogEntry};
+use dripgate_core::policy::Policy;
+use dripgate_core::response;
+use dripgate_core::time::{Duration, Instant};
 use proxy_wasm::hostcalls;
 
-use super::host::{self, Envoy};
+use super::host_calls::{self, Envoy};
+use super::metrics::EnvoyMetrics;
+use super::store_client::StoreClient;
 use super::wake::Waker;
-use crate::algorithm::MILLISECOND_US;
-use crate::config::Policy;
-use crate::fleet::CallId;
-use crate::limiter::{Action, Decision, Limiter};
-use crate::redis::{COMMANDS_HEADER, CallError, Commands, Encoder, Expected};
-use crate::reply;
-use crate::store::CALL_GRACE_US;
+use crate::store_call::CallError;
+use crate::vm::{Clocks, Vm};
+use crate::worker::Worker;
 
 /// Envoy nests the streams that one callback answers, and some 270 overflow the VM's stack.
 const MAX_ANSWERS_PER_CALLBACK: usize = 32;
 
-/// With more streams open than this, counters wait for the next tick, a second away at most.
+/// With more streams open than this, counters wait for the next tick, which is a second away at most.
 const QUIET_STREAMS: usize = 4;
 
 pub struct Filter {
-    pub policy: Rc<Policy>,
-    pub limiter: Limiter,
+    pub worker: Worker,
     pub open_streams: usize,
-    host: Rc<Envoy>,
-    /// Claimed when first needed, so that threads which serve no request take none.
+    metrics: Rc<EnvoyMetrics>,
+    store: Option<StoreClient>,
+    /// It is made when first needed, so that threads which serve no request take none.
     waker: Option<Waker>,
-    encoder: Encoder,
-    /// The calls in flight, by Envoy's token.
-    calls: HashMap<u32, (CallId, Expected)>,
-    tick_at_us: u64,
+    next_tick: NextTick,
+}
+
+enum NextTick {
+    Unset,
+    At(Instant),
+    /// The timer has its shortest period, so no tick could come sooner.
+    Soonest,
 }
 
 impl Filter {
     pub fn new(policy: Policy, plugin_name: &str) -> Self {
-        let namespace = policy.namespace.as_deref().unwrap_or(plugin_name);
-        let (host, encoder) = (Rc::new(Envoy::new(&policy, namespace)), Encoder::new(namespace, policy.digest_key));
-        let policy = Rc::new(policy);
-        let limiter = Limiter::new(policy.clone(), plugin_name, host.clone());
+        let metrics = Rc::new(EnvoyMetrics::new(
+            &policy,
+            policy.namespace.as_deref().unwrap_or(plugin_name),
+        ));
+        let envoy = Rc::new(Envoy);
+        let vm = Vm {
+            shared_data: envoy.clone(),
+            clocks: envoy.clone(),
+            random: envoy,
+            metrics: metrics.clone(),
+        };
         Self {
-            policy,
-            limiter,
+            store: StoreClient::new(&policy),
+            worker: Worker::new(Arc::new(policy), plugin_name, vm),
             open_streams: 0,
-            host,
+            metrics,
             waker: None,
-            encoder,
-            calls: HashMap::default(),
-            tick_at_us: u64::MAX,
+            next_tick: NextTick::Unset,
         }
     }
 
-    /// Leaves the note and sends any refusal, on the stream that is in effect.
-    pub fn answer(&self, decision: &Decision) {
-        if let Some(note) = &decision.note {
-            let _ = hostcalls::set_property(vec!["dripgate"], Some(reply::filter_state(&self.policy, note).as_bytes()));
+    /// Leaves the log entry and sends any refusal, on the stream that is in effect.
+    pub fn answer(&self, decision: &Decision, log_entry: Option<&LogEntry>) {
+        let policy = &self.worker.policy;
+        if let Some(entry) = log_entry {
+            // An access log finds this as the filter state `wasm.dripgate`.
+            let _ = hostcalls::set_property(
+                vec!["dripgate"],
+                Some(response::log_text(policy, entry).as_bytes()),
+            );
         }
-        if let Action::Refuse(refusal) = &decision.action {
-            host::send_reply(&reply::refusal(&self.policy, refusal));
+        if let Decision::Refuse(refusal) = decision {
+            let mut response = response::refusal(policy, refusal);
+            // An Envoy further downstream does not retry a response with this header.
+            response
+                .headers
+                .push(("x-envoy-ratelimited", "true".into()));
+            host_calls::send_response(&response);
         }
     }
 
-    /// Ends every callback. A stream's own callback may not answer another stream or make a call,
-    /// whose reply would be dropped with that stream, so such work is left to a wake.
     pub fn schedule(&mut self) {
         if self.open_streams <= QUIET_STREAMS {
-            self.host.flush_counters();
+            self.metrics.flush_counters();
         }
-        if self.limiter.is_due() {
-            self.waker = self.waker.take().or_else(|| Waker::claim(&*self.host));
-            self.waker.iter_mut().for_each(Waker::wake);
+        if self.worker.limiter.has_output() {
+            if self.waker.is_none() {
+                self.waker = Waker::new(&Envoy);
+            }
+            if let Some(waker) = &mut self.waker {
+                waker.wake();
+            }
         }
-        let at_us = self.limiter.wake_at_us();
-        // Setting the period restarts the countdown, so only an earlier time is worth a call.
-        if at_us < self.tick_at_us {
-            let now_us = host::monotonic_us();
-            let period_ms = at_us.saturating_sub(now_us).div_ceil(MILLISECOND_US).max(1);
-            self.tick_at_us = if period_ms == 1 { 0 } else { at_us };
-            let _ = hostcalls::set_tick_period(Duration::from_millis(period_ms));
+        self.set_timer(self.worker.wake_at());
+    }
+
+    /// Setting the period restarts the countdown, so only an earlier time is worth a call.
+    fn set_timer(&mut self, time: Instant) {
+        match self.next_tick {
+            NextTick::Soonest => return,
+            NextTick::At(set) if set <= time => return,
+            NextTick::At(_) | NextTick::Unset => {}
         }
+        let millis = time.since(Envoy.monotonic()).millis_rounded_up().max(1);
+        self.next_tick = if millis == 1 {
+            NextTick::Soonest
+        } else {
+            NextTick::At(time)
+        };
+        let _ = hostcalls::set_tick_period(Duration::from_millis(millis).into());
     }
 
     pub fn on_tick(&mut self) {
-        self.tick_at_us = u64::MAX;
-        self.limiter.on_tick();
-        self.host.flush_counters();
+        self.next_tick = NextTick::Unset;
+        self.worker.on_tick();
+        self.metrics.flush_counters();
         self.drive();
     }
 
     pub fn on_wake(&mut self) {
-        self.waker.iter_mut().for_each(Waker::woken);
-        self.drive();
-    }
-
-    pub fn on_call_response(&mut self, token: u32, reply: Result<&[u8], CallError>) {
-        if let Some((call, expected)) = self.calls.remove(&token) {
-            self.limiter.on_reply(call, expected.read(reply));
+        if let Some(waker) = &mut self.waker {
+            waker.on_woken();
         }
         self.drive();
     }
 
-    /// Does what the limiter has asked for. Only a root's callbacks may.
+    pub fn on_call_response(&mut self, token: u32, body: Result<&[u8], CallError>) {
+        if let Some(store) = &mut self.store {
+            store.on_response(token, body, &mut self.worker.limiter);
+        }
+        self.drive();
+    }
+
     fn drive(&mut self) {
-        while let Some((call, request)) = self.limiter.poll_call() {
-            let commands = self.encoder.encode(request);
-            match self.dispatch(&commands) {
-                Some(token) => drop(self.calls.insert(token, (call, commands.expected))),
-                None => self.limiter.on_reply(call, commands.expected.read(Err(CallError::NotSent))),
-            }
+        if let Some(store) = &mut self.store {
+            store.send_calls(&mut self.worker.limiter);
         }
         for _ in 0..MAX_ANSWERS_PER_CALLBACK {
-            let Some((stream, decision)) = self.limiter.poll_decision() else {
+            let Some((stream, decision, log_entry)) = self.worker.limiter.poll_decision() else {
                 break;
             };
             if hostcalls::set_effective_context(stream).is_err() {
                 continue;
             }
-            self.answer(&decision);
-            if matches!(decision.action, Action::Pass | Action::Release) {
+            self.answer(&decision, log_entry.as_ref());
+            if matches!(decision, Decision::Pass | Decision::Release) {
                 let _ = hostcalls::resume_http_request();
             }
             // Streams that are resumed together can come out reversed.
-            if matches!(decision.action, Action::Release) {
+            if matches!(decision, Decision::Release) {
                 break;
             }
         }
         self.schedule();
-    }
-
-    fn dispatch(&self, commands: &Commands) -> Option<u32> {
-        let (store, mut digits) = (self.policy.store.as_ref()?, itoa::Buffer::new());
-        let headers = vec![
-            (":method", "POST"),
-            (":path", "/"),
-            (":authority", "dripgate"),
-            (COMMANDS_HEADER, digits.format(commands.expected.commands)),
-        ];
-        hostcalls::dispatch_http_call(
-            &store.cluster,
-            headers,
-            Some(&commands.bytes),
-            Vec::new(),
-            Duration::from_micros(store.timeout_us + CALL_GRACE_US),
-        )
-        .ok()
     }
 }
 
 /// Envoy may destroy the VM as soon as a replaced config's last stream ends, so nothing can wait.
 impl Drop for Filter {
     fn drop(&mut self) {
-        self.limiter.close();
-        self.host.flush_counters();
+        self.worker.close();
+        self.metrics.flush_counters();
         // The tick and the wake would outlive the root.
-        let _ = hostcalls::set_tick_period(Duration::ZERO);
+        let _ = hostcalls::set_tick_period(Duration::ZERO.into());
         if let Some(waker) = self.waker.take() {
-            waker.release(&*self.host);
+            waker.release(&Envoy);
         }
     }
 }

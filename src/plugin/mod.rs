@@ -1,10 +1,15 @@
 //! The only code that speaks to Envoy. It turns callbacks into the limiter's events, and the
-//! limiter's answers into host calls.
+//! limiter's decisions into host calls.
+//!
+//! Envoy makes a `Root` for each config on each thread. In the HTTP filter that has a `Filter`, and
+//! makes a `Stream` for each request. In the Redis adapter it makes a `Connection` for each connection.
 
-mod adapter;
+mod connection;
 mod filter;
-mod host;
+mod host_calls;
+mod metrics;
 mod root;
+mod store_client;
 mod stream;
 mod wake;
 

@@ -3,38 +3,49 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use dripgate_config::{Config, ConfigError};
 use proxy_wasm::traits::{Context, HttpContext, RootContext, StreamContext};
 use proxy_wasm::types::{ContextType, MapType};
 
-use super::adapter::Connection;
+use super::connection::Connection;
 use super::filter::Filter;
-use super::host::{self, Envoy};
+use super::host_calls::{self, Envoy};
 use super::stream::Stream;
-use crate::config::{Config, ConfigError};
 use crate::policy_cache;
-use crate::redis::CallError;
+use crate::store_call::CallError;
+use crate::vm::Clocks;
+
+/// Some releases of Istio add this to a plugin's name, and counts should outlast an upgrade of the mesh.
+const ISTIO_SUFFIX: &str = "~istio-translated-wasmplugin";
 
 #[derive(Default)]
 pub struct Root {
-    /// `None` in the Redis adapter.
+    /// The Redis adapter has none.
     filter: Option<Rc<RefCell<Filter>>>,
+}
+
+fn text_property(name: &str) -> String {
+    String::from_utf8_lossy(&host_calls::property(&[name]).unwrap_or_default()).into_owned()
 }
 
 impl Root {
     fn configure(&mut self) -> Result<(), ConfigError> {
-        let text = |name| String::from_utf8_lossy(&host::property(&[name]).unwrap_or_default()).into_owned();
-        let config = policy_cache::load(&self.get_plugin_configuration().unwrap_or_default(), &Envoy::default())?;
-        config.check_vm_id(&text("plugin_vm_id"))?;
-        if let Config::Filter(policy) = config {
-            policy.warnings.iter().for_each(|warning| log::warn!("dripgate: {warning}"));
-            // Some releases of Istio add this, and counts should outlast an upgrade of the mesh.
-            let name = text("plugin_name");
-            self.filter = Some(Rc::new(RefCell::new(Filter::new(
-                *policy,
-                name.trim_end_matches("~istio-translated-wasmplugin"),
-            ))));
-            self.with_filter(Filter::schedule);
+        let bytes = self.get_plugin_configuration().unwrap_or_default();
+        let config = policy_cache::load(&bytes, &Envoy, Envoy.monotonic())?;
+        drop(bytes);
+        config.check_vm_id(&text_property("plugin_vm_id"))?;
+        let Config::Filter { policy, warnings } = config else {
+            return Ok(());
+        };
+        for warning in warnings {
+            log::warn!("dripgate: {warning}");
         }
+        let mut filter = Filter::new(
+            *policy,
+            text_property("plugin_name").trim_end_matches(ISTIO_SUFFIX),
+        );
+        filter.schedule();
+        self.filter = Some(Rc::new(RefCell::new(filter)));
         Ok(())
     }
 
@@ -46,21 +57,39 @@ impl Root {
 }
 
 impl Context for Root {
-    fn on_http_call_response(&mut self, token: u32, headers: usize, body_bytes: usize, _trailers: usize) {
+    fn on_http_call_response(
+        &mut self,
+        token: u32,
+        headers: usize,
+        body_bytes: usize,
+        _trailers: usize,
+    ) {
         // A call that was reset has no header map to read.
-        let status = (headers > 0).then(|| host::header(MapType::HttpCallResponseHeaders, ":status")).flatten();
+        let status = if headers > 0 {
+            host_calls::header(MapType::HttpCallResponseHeaders, ":status")
+        } else {
+            None
+        };
         let body = match status.as_deref() {
-            Some(b"200") => Ok(self.get_http_call_response_body(0, body_bytes).unwrap_or_default()),
+            Some(b"200") => Ok(self
+                .get_http_call_response_body(0, body_bytes)
+                .unwrap_or_default()),
             Some(b"504") => Err(CallError::TimedOut),
             _ => Err(CallError::Broken),
         };
-        self.with_filter(|filter| filter.on_call_response(token, body.as_deref().map_err(|error| *error)));
+        self.with_filter(|filter| {
+            filter.on_call_response(token, body.as_deref().map_err(|error| *error))
+        });
     }
 }
 
 impl RootContext for Root {
     fn on_configure(&mut self, _bytes: usize) -> bool {
-        self.configure().inspect_err(|error| log::error!("dripgate: config refused: {error}")).is_ok()
+        let result = self.configure();
+        if let Err(error) = &result {
+            log::error!("dripgate: config refused: {error}");
+        }
+        result.is_ok()
     }
 
     fn on_tick(&mut self) {
@@ -72,7 +101,11 @@ impl RootContext for Root {
     }
 
     fn get_type(&self) -> Option<ContextType> {
-        Some(if self.filter.is_some() { ContextType::HttpContext } else { ContextType::StreamContext })
+        Some(if self.filter.is_some() {
+            ContextType::HttpContext
+        } else {
+            ContextType::StreamContext
+        })
     }
 
     fn create_http_context(&self, id: u32) -> Option<Box<dyn HttpContext>> {

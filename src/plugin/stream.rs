@@ -3,84 +3,101 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use dripgate_core::limiter::Decision;
+use dripgate_core::request::{NoMetadata, Request};
+use dripgate_core::response::{Headers, add_quota_headers};
 use proxy_wasm::hostcalls;
 use proxy_wasm::traits::{Context, HttpContext};
-use proxy_wasm::types::{self, MapType};
+use proxy_wasm::types::{Action, MapType};
 
 use super::filter::Filter;
-use super::host;
-use crate::limiter::Action;
-use crate::reply::{self, Headers};
-use crate::request::{Reader, Request, property};
+use super::host_calls;
+use crate::property::decode_pairs;
 
 pub struct Stream {
     id: u32,
     filter: Rc<RefCell<Filter>>,
+    /// This is kept only for a gRPC call that may be refused.
     grpc_content_type: Option<Box<[u8]>>,
 }
 
 impl Stream {
     pub fn new(id: u32, filter: Rc<RefCell<Filter>>) -> Self {
         filter.borrow_mut().open_streams += 1;
-        Self { id, filter, grpc_content_type: None }
-    }
-}
-
-impl HttpContext for Stream {
-    fn on_http_request_headers(&mut self, _count: usize, _end: bool) -> types::Action {
-        let filter = &mut *self.filter.borrow_mut();
-        // One call for all headers, since the getter for one hides its repeated lines.
-        let map = host::header_map(MapType::HttpRequestHeaders);
-        let headers = property::pairs(&map).unwrap_or_default();
-        let reader = Reader::new(&filter.policy.attributes, Request { headers: &headers, properties: &host::property });
-        let decision = filter.limiter.on_request(self.id, &reader);
-        if matches!(decision.action, Action::Wait | Action::Refuse(_)) {
-            self.grpc_content_type = reader.request.grpc_content_type().map(Box::from);
-        }
-        drop(reader);
-        filter.answer(&decision);
-        filter.schedule();
-        match decision.action {
-            Action::Pass | Action::Release => types::Action::Continue,
-            Action::Wait | Action::Refuse(_) => types::Action::Pause,
+        Self {
+            id,
+            filter,
+            grpc_content_type: None,
         }
     }
 
-    fn on_http_response_headers(&mut self, _count: usize, _end: bool) -> types::Action {
-        let filter = &mut *self.filter.borrow_mut();
-        // Envoy takes the content type off a reply of ours that has no body, and a gRPC-Web client needs it.
+    /// Envoy takes the content type off a refusal that has no body, and a gRPC-Web client needs it.
+    fn restore_grpc_content_type(&self) {
         if let Some(content_type) = &self.grpc_content_type
             && ResponseHeaders.get("grpc-retry-pushback-ms").is_some()
             && ResponseHeaders.get("content-type").is_none()
         {
             ResponseHeaders.set("content-type", content_type);
         }
-        if let Some(quotas) =
-            filter.limiter.on_response(self.id, &|name| host::header(MapType::HttpResponseHeaders, name))
-        {
-            reply::quota_headers(&filter.policy, &quotas, &mut ResponseHeaders);
-        }
+    }
+}
+
+impl HttpContext for Stream {
+    fn on_http_request_headers(&mut self, _count: usize, _end: bool) -> Action {
+        let filter = &mut *self.filter.borrow_mut();
+        // All headers come in one call, since the getter for one hides its repeated lines.
+        let map = host_calls::header_map(MapType::HttpRequestHeaders);
+        let headers = decode_pairs(&map).unwrap_or_default();
+        let (decision, log_entry) =
+            filter
+                .worker
+                .on_request(self.id, &headers, &host_calls::property);
+        let action = match decision {
+            Decision::Pass | Decision::Release => Action::Continue,
+            Decision::Wait | Decision::Refuse(_) => {
+                let request = Request {
+                    headers: &headers,
+                    metadata: &NoMetadata,
+                };
+                self.grpc_content_type = request.grpc_content_type().map(Box::from);
+                Action::Pause
+            }
+        };
+        filter.answer(&decision, log_entry.as_ref());
         filter.schedule();
-        types::Action::Continue
+        action
     }
 
-    fn on_http_response_trailers(&mut self, _count: usize) -> types::Action {
+    fn on_http_response_headers(&mut self, _count: usize, _end: bool) -> Action {
+        self.restore_grpc_content_type();
+        let filter = &mut *self.filter.borrow_mut();
+        let header = |name: &str| host_calls::header(MapType::HttpResponseHeaders, name);
+        if let Some(quotas) = filter.worker.limiter.on_response(self.id, &header) {
+            add_quota_headers(&filter.worker.policy, &quotas, None, &mut ResponseHeaders);
+        }
+        filter.schedule();
+        Action::Continue
+    }
+
+    fn on_http_response_trailers(&mut self, _count: usize) -> Action {
+        let trailer = |name: &str| host_calls::header(MapType::HttpResponseTrailers, name);
         self.filter
             .borrow_mut()
+            .worker
             .limiter
-            .on_trailers(self.id, &|name| host::header(MapType::HttpResponseTrailers, name));
-        types::Action::Continue
+            .on_trailers(self.id, &trailer);
+        Action::Continue
     }
 }
 
 impl Context for Stream {}
 
-/// The one callback at a stream's end that `tools/trim` keeps. Its properties can still be read.
+/// This is the one callback at a stream's end that `tools/trim` keeps. Its properties can still be read.
 impl Drop for Stream {
     fn drop(&mut self) {
         let filter = &mut *self.filter.borrow_mut();
         filter.open_streams -= 1;
-        filter.limiter.on_end(self.id, &host::property);
+        filter.worker.on_end(self.id, &host_calls::property);
         filter.schedule();
     }
 }
@@ -90,13 +107,14 @@ struct ResponseHeaders;
 impl Headers for ResponseHeaders {
     fn get(&self, name: &str) -> Option<Vec<u8>> {
         // Most upstreams send no quota headers, and this finds that out without copying the map.
-        host::header(MapType::HttpResponseHeaders, name)?;
-        let map = host::header_map(MapType::HttpResponseHeaders);
-        let lines: Vec<&[u8]> = property::pairs(&map)?
-            .into_iter()
-            .filter(|(key, _)| *key == name.as_bytes())
-            .map(|(_, value)| value)
-            .collect();
+        host_calls::header(MapType::HttpResponseHeaders, name)?;
+        let map = host_calls::header_map(MapType::HttpResponseHeaders);
+        let mut lines = Vec::new();
+        for (key, value) in decode_pairs(&map)? {
+            if key == name.as_bytes() {
+                lines.push(value);
+            }
+        }
         Some(lines.join(&b", "[..]))
     }
 

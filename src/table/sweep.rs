@@ -2,99 +2,187 @@
 //!
 //! Shared data cannot be listed, so every namespace keeps a row in one record of the whole proxy.
 
-use super::name::{Name, Record};
+use std::rc::Rc;
+
+use dripgate_core::host::Clock;
+use dripgate_core::time::{Duration, Instant, Now};
+
 use super::page::Page;
-use super::region::Region;
-use super::{Now, Proxy, Table, rows};
-use crate::algorithm::SECOND_US;
+use super::region::Regions;
+use crate::names::{Name, Record};
+use crate::namespace::Namespace;
+use crate::process_record::ProcessRecord;
+use crate::vm::Row;
 
 /// Each worker's sweep passes over a whole table in this many steps.
 pub const STEPS_PER_ROUND: u64 = 256;
 
 const NAMESPACES: &str = "dripgate.namespaces.1";
 const MAX_NAMESPACES: usize = 1_000;
-const RENEWAL_US: u64 = 20 * SECOND_US;
-const UNUSED_AFTER_US: u64 = 3 * RENEWAL_US;
+const RENEWAL: Duration = Duration::from_secs(20);
+const UNUSED_AFTER: Duration = Duration::from_secs(60);
 /// By then no config will take the writes that the namespace's last one left.
-const FORGET_AFTER_US: u64 = 660 * SECOND_US;
+const FORGET_AFTER: Duration = Duration::from_secs(660);
 
-/// The namespace's hash, when it was last in use, when it was last swept for others, the number of
-/// that step, and how many steps in a row have found no live counter.
-type Row = [u64; 5];
+/// This is one namespace in the proxy's list of them.
+#[derive(Clone, Copy, Default)]
+struct Listed {
+    hash: u64,
+    used_at: Instant,
+    /// Another namespace's worker last swept it then, in the step with this number.
+    swept_at: Instant,
+    step: u64,
+    /// This many steps in a row have found no live counter.
+    empty_steps: u64,
+}
 
-impl Table {
-    /// Takes one step of the sweep. It also covers the pages of an earlier, larger `max_keys`.
-    pub fn sweep(&mut self) {
-        self.update_proxy(|_| ());
-        self.sweep_step += 1;
-        let now = self.now();
-        self.sweep_pages(self.name, self.proxy.max_keys, self.sweep_step, now);
-        self.renew_namespace(now);
-        self.sweep_unused_namespace(now);
+impl Row<5> for Listed {
+    fn from_words([hash, used_at, swept_at, step, empty_steps]: [u64; 5]) -> Self {
+        Self {
+            hash,
+            used_at: Instant::from_micros(used_at),
+            swept_at: Instant::from_micros(swept_at),
+            step,
+            empty_steps,
+        }
     }
 
-    pub(super) fn renew_namespace(&self, now: Now) {
-        let (own, now_us) = (Name::hash(&self.namespace), now.monotonic_us);
-        rows::update(&*self.host, NAMESPACES, |rows: &mut Vec<Row>| {
-            let has_room = rows.len() < MAX_NAMESPACES;
-            match rows.iter_mut().find(|[hash, ..]| *hash == own) {
-                Some(row) if now_us.saturating_sub(row[1]) >= RENEWAL_US => *row = [own, now_us, 0, 0, 0],
-                None if has_room => rows.push([own, now_us, 0, 0, 0]),
+    fn to_words(&self) -> [u64; 5] {
+        [
+            self.hash,
+            self.used_at.as_micros(),
+            self.swept_at.as_micros(),
+            self.step,
+            self.empty_steps,
+        ]
+    }
+}
+
+pub struct Sweep {
+    namespace: Rc<Namespace>,
+    step: u64,
+}
+
+impl Sweep {
+    pub fn new(namespace: Rc<Namespace>) -> Self {
+        // Workers start at different steps, so that together they finish a round sooner.
+        let sweep = Self {
+            step: namespace.vm.random.next_u64() >> 1,
+            namespace,
+        };
+        sweep.renew_listing(sweep.namespace.now());
+        sweep
+    }
+
+    /// Takes one step. It also covers the pages of an earlier, larger `max_keys`.
+    pub fn step(&mut self, now: Now) {
+        self.step += 1;
+        self.sweep_pages(
+            self.namespace.stem,
+            self.namespace.record().max_keys,
+            self.step,
+            now,
+        );
+        self.renew_listing(now);
+        if let Some(unused) = self.claim_unused(now) {
+            self.sweep_unused(unused, now);
+        }
+    }
+
+    fn update_list<T>(&self, change: impl FnMut(&mut Vec<Listed>) -> T) -> T {
+        self.namespace
+            .vm
+            .shared_data
+            .update_list(NAMESPACES, change)
+    }
+
+    fn renew_listing(&self, now: Now) {
+        let renewed = Listed {
+            hash: self.namespace.hash,
+            used_at: now.monotonic,
+            ..Listed::default()
+        };
+        self.update_list(|list| {
+            let has_room = list.len() < MAX_NAMESPACES;
+            match list.iter_mut().find(|listed| listed.hash == renewed.hash) {
+                Some(own) if now.monotonic.since(own.used_at) >= RENEWAL => *own = renewed,
+                None if has_room => list.push(renewed),
                 _ => {}
             }
         });
     }
 
-    /// The proxy's workers share this work, so that each such namespace gets one step a second.
-    fn sweep_unused_namespace(&self, now: Now) {
-        let since_us = |time_us: u64| now.monotonic_us.saturating_sub(time_us);
-        let claimed = rows::update(&*self.host, NAMESPACES, |rows: &mut Vec<Row>| {
-            let unused = rows.iter_mut().filter(|[_, used_us, ..]| since_us(*used_us) >= UNUSED_AFTER_US);
-            let [hash, used_us, swept_us, step, _] = unused.min_by_key(|[_, _, swept_us, ..]| *swept_us)?;
-            if since_us(*swept_us) < SECOND_US {
+    /// The proxy's workers share this work, so that each unused namespace gets one step a second.
+    fn claim_unused(&self, now: Now) -> Option<Listed> {
+        self.update_list(|list| {
+            let unused = list
+                .iter_mut()
+                .filter(|listed| now.monotonic.since(listed.used_at) >= UNUSED_AFTER);
+            let next = unused.min_by_key(|listed| listed.swept_at)?;
+            if now.monotonic.since(next.swept_at) < Duration::SECOND {
                 return None;
             }
-            (*swept_us, *step) = (now.monotonic_us, step.wrapping_add(1));
-            Some((*hash, *used_us, *step))
-        });
-        let Some((hash, used_us, step)) = claimed else {
-            return;
-        };
-        let name = Name::new(hash);
-        let proxy = Proxy::decode(&self.host.get(name.record(Record::Proxy).as_str()).value);
-        let is_live = self.sweep_pages(name, proxy.map_or(1, |proxy| proxy.max_keys), step, now);
-        let is_gone = rows::update(&*self.host, NAMESPACES, |rows: &mut Vec<Row>| {
-            let Some(at) = rows.iter().position(|row| row[..2] == [hash, used_us]) else {
+            next.swept_at = now.monotonic;
+            next.step = next.step.wrapping_add(1);
+            Some(*next)
+        })
+    }
+
+    fn sweep_unused(&self, unused: Listed, now: Now) {
+        let shared_data = &self.namespace.vm.shared_data;
+        let stem = Name::stem(unused.hash);
+        let record =
+            ProcessRecord::decode(&shared_data.get(stem.record(Record::Process).as_str()).value);
+        let max_keys = record.map_or(1, |record| record.max_keys);
+        let has_counters = self.sweep_pages(stem, max_keys, unused.step, now);
+        let is_forgotten = self.update_list(|list| {
+            let is_still_unused =
+                |listed: &Listed| listed.hash == unused.hash && listed.used_at == unused.used_at;
+            let Some(index) = list.iter().position(is_still_unused) else {
                 return false;
             };
-            let [.., empty_steps] = &mut rows[at];
-            *empty_steps = if is_live { 0 } else { empty_steps.saturating_add(1) };
-            let is_gone = *empty_steps >= STEPS_PER_ROUND && since_us(used_us) >= FORGET_AFTER_US;
-            if is_gone {
-                rows.remove(at);
+            let listed = &mut list[index];
+            listed.empty_steps = if has_counters {
+                0
+            } else {
+                listed.empty_steps.saturating_add(1)
+            };
+            if listed.empty_steps < STEPS_PER_ROUND
+                || now.monotonic.since(listed.used_at) < FORGET_AFTER
+            {
+                return false;
             }
-            is_gone
+            list.remove(index);
+            true
         });
-        if is_gone {
-            for record in [Record::Configs, Record::Bindings, Record::HandoverInbox, Record::HandoverShelf] {
-                self.host.update(name.record(record).as_str(), Vec::clear);
+        if is_forgotten {
+            for record in [
+                Record::Configs,
+                Record::Bindings,
+                Record::HandoverInbox,
+                Record::HandoverShelf,
+            ] {
+                shared_data.update(stem.record(record).as_str(), Vec::clear);
             }
         }
     }
 
     /// Says whether the pages of this step still have a counter.
     fn sweep_pages(&self, stem: Name, max_keys: u64, step: u64, now: Now) -> bool {
-        let mut is_live = false;
-        for region in Region::both(max_keys) {
+        let shared_data = &self.namespace.vm.shared_data;
+        let Regions { fixed_size, sets } = Regions::new(max_keys);
+        let mut has_counters = false;
+        for region in [fixed_size, sets] {
             for number in (step % STEPS_PER_ROUND..region.pages).step_by(STEPS_PER_ROUND as usize) {
                 let name = region.page_name(stem, number);
-                let shared = self.host.get(name.as_str());
-                let mut page = Page::open(shared.value, 0);
+                let stored = shared_data.get(name.as_str());
+                let mut page = Page::open(stored.value);
                 // If another worker wrote first, the next round will come by again.
-                let is_stale = page.prune(now) && !self.host.set(name.as_str(), page.bytes(), shared.cas);
-                is_live |= is_stale || !page.is_empty();
+                let has_lost_race =
+                    page.prune(now) && !shared_data.set(name.as_str(), page.bytes(), stored.cas);
+                has_counters |= has_lost_race || !page.is_empty();
             }
         }
-        is_live
+        has_counters
     }
 }

@@ -1,9 +1,10 @@
 //! A counter's numbers in as few bytes as they need.
 //!
-//! Numbers are LEB128. A duration drops its trailing zeros: the low two bits say whether it is in
+//! Numbers are LEB128. A duration drops its trailing zeros, and its low two bits say whether it is in
 //! microseconds, milliseconds or seconds. A time is a signed duration from the time before it.
 
-use crate::algorithm::{Load, MILLISECOND_US, SECOND_US, Save};
+use dripgate_core::algorithm::{Load, Save};
+use dripgate_core::time::{CounterTime, Duration};
 
 /// No counter holds a larger number, so arithmetic on what is read cannot overflow.
 const MAX_NUMBER: u64 = 1 << 53;
@@ -31,10 +32,13 @@ pub fn read(bytes: &mut &[u8]) -> Option<u64> {
 }
 
 fn read_long(bytes: &mut &[u8]) -> Option<u64> {
-    let (mut number, mut shift, mut rest) = (0, 0, *bytes);
+    let mut number = 0;
+    let mut shift = 0;
+    let mut rest = *bytes;
     while let [byte, after @ ..] = rest {
         number |= u64::from(byte & 0x7f).checked_shl(shift)?;
-        (shift, rest) = (shift + 7, after);
+        shift += 7;
+        rest = after;
         if *byte < 0x80 {
             break;
         }
@@ -43,23 +47,34 @@ fn read_long(bytes: &mut &[u8]) -> Option<u64> {
     Some(number)
 }
 
-fn shorten(us: u64) -> u64 {
-    if !us.is_multiple_of(MILLISECOND_US) {
-        us << 2
-    } else if !us.is_multiple_of(SECOND_US) {
-        (us / MILLISECOND_US) << 2 | 1
+fn shorten(duration: Duration) -> u64 {
+    if !duration.is_multiple_of(Duration::MILLISECOND) {
+        duration.as_micros() << 2
+    } else if !duration.is_multiple_of(Duration::SECOND) {
+        duration.as_millis() << 2 | 1
     } else {
-        (us / SECOND_US) << 2 | 2
+        duration.as_secs() << 2 | 2
     }
 }
 
-fn lengthen(short: u64) -> Option<u64> {
-    (short >> 2).checked_mul(*[1, MILLISECOND_US, SECOND_US].get(short as usize & 3)?).filter(|us| *us <= MAX_NUMBER)
+fn lengthen(short: u64) -> Option<Duration> {
+    const MAX: Duration = Duration::from_micros(MAX_NUMBER);
+    let number = short >> 2;
+    match short & 3 {
+        0 if number <= MAX.as_micros() => Some(Duration::from_micros(number)),
+        1 if number <= MAX.as_millis() => Some(Duration::from_millis(number)),
+        2 if number <= MAX.as_secs() => Some(Duration::from_secs(number)),
+        _ => None,
+    }
+}
+
+fn whole_seconds(time: CounterTime) -> u64 {
+    time.since(CounterTime::ORIGIN).as_secs()
 }
 
 pub struct Writer<'a> {
     pub bytes: &'a mut Vec<u8>,
-    pub last_time_us: u64,
+    pub last_time: CounterTime,
 }
 
 impl Save for Writer<'_> {
@@ -67,23 +82,32 @@ impl Save for Writer<'_> {
         write(self.bytes, number);
     }
 
-    fn duration(&mut self, us: u64) {
-        write(self.bytes, shorten(us));
+    fn duration(&mut self, duration: Duration) {
+        write(self.bytes, shorten(duration));
     }
 
-    fn time(&mut self, us: u64) {
-        write(self.bytes, shorten(us.abs_diff(self.last_time_us)) << 1 | u64::from(us < self.last_time_us));
-        self.last_time_us = us;
+    fn time(&mut self, time: CounterTime) {
+        let is_earlier = time < self.last_time;
+        let distance = if is_earlier {
+            self.last_time.since(time)
+        } else {
+            time.since(self.last_time)
+        };
+        write(self.bytes, shorten(distance) << 1 | u64::from(is_earlier));
+        self.last_time = time;
     }
 
-    fn earlier_second(&mut self, us: u64) {
-        write(self.bytes, (self.last_time_us / SECOND_US).saturating_sub(us / SECOND_US));
+    fn earlier_second(&mut self, time: CounterTime) {
+        write(
+            self.bytes,
+            whole_seconds(self.last_time).saturating_sub(whole_seconds(time)),
+        );
     }
 }
 
 pub struct Reader<'a> {
     pub bytes: &'a [u8],
-    pub last_time_us: u64,
+    pub last_time: CounterTime,
 }
 
 impl Load for Reader<'_> {
@@ -91,21 +115,25 @@ impl Load for Reader<'_> {
         read(&mut self.bytes).filter(|number| *number <= MAX_NUMBER)
     }
 
-    fn duration(&mut self) -> Option<u64> {
+    fn duration(&mut self) -> Option<Duration> {
         lengthen(read(&mut self.bytes)?)
     }
 
-    fn time(&mut self) -> Option<u64> {
+    fn time(&mut self) -> Option<CounterTime> {
         let signed = read(&mut self.bytes)?;
-        let distance_us = lengthen(signed >> 1)?;
-        self.last_time_us = match signed & 1 {
-            0 => self.last_time_us + distance_us,
-            _ => self.last_time_us.checked_sub(distance_us)?,
+        let distance = lengthen(signed >> 1)?.as_micros();
+        let last = self.last_time.as_micros();
+        let micros = if signed & 1 == 0 {
+            last + distance
+        } else {
+            last.checked_sub(distance)?
         };
-        (self.last_time_us <= MAX_NUMBER).then_some(self.last_time_us)
+        self.last_time = CounterTime::from_micros(micros);
+        (micros <= MAX_NUMBER).then_some(self.last_time)
     }
 
-    fn earlier_second(&mut self) -> Option<u64> {
-        Some((self.last_time_us / SECOND_US).checked_sub(read(&mut self.bytes)?)? * SECOND_US)
+    fn earlier_second(&mut self) -> Option<CounterTime> {
+        let seconds = whole_seconds(self.last_time).checked_sub(read(&mut self.bytes)?)?;
+        Some(CounterTime::ORIGIN + Duration::from_secs(seconds))
     }
 }

@@ -9,7 +9,10 @@ use dripgate_tests::upstream::Upstream;
 /// Runs the test with local limits, and again with fleet limits in real Redis.
 pub fn in_both_scopes(fields: &str, change: impl Fn(&mut Setup), test: impl Fn(&Envoy, &Upstream)) {
     let redis = Redis::start();
-    for (scope, setup) in [("local", Setup::local(fields)), ("fleet", Setup::fleet(fields, &redis))] {
+    for (scope, setup) in [
+        ("local", Setup::local(fields)),
+        ("fleet", Setup::fleet(fields, &redis)),
+    ] {
         println!("scope: {scope}");
         let upstream = Upstream::start();
         let envoy = setup.upstream(&upstream).with(&change).start();
@@ -23,7 +26,12 @@ pub fn certificates(folder: &Path, names: &[&str]) {
     let make = |file: &str, more: &[&str]| {
         let common = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
         let own = format!("-subj /CN=test-{file} -keyout {file}.key -out {file}.pem");
-        output(Command::new("openssl").current_dir(folder).args(common.split(' ').chain(own.split(' '))).args(more));
+        output(
+            Command::new("openssl")
+                .current_dir(folder)
+                .args(common.split(' ').chain(own.split(' ')))
+                .args(more),
+        );
     };
     make("ca", &[]);
     for (number, name) in names.iter().enumerate() {
@@ -47,7 +55,17 @@ pub fn certificates(folder: &Path, names: &[&str]) {
 pub fn curl(arguments: &[&str]) -> u16 {
     output(
         Command::new("curl")
-            .args(["-sS", "--noproxy", "*", "-m", "30", "-o", "/dev/null", "-w", "%{http_code}"])
+            .args([
+                "-sS",
+                "--noproxy",
+                "*",
+                "-m",
+                "30",
+                "-o",
+                "/dev/null",
+                "-w",
+                "%{http_code}",
+            ])
             .args(arguments),
     )
     .parse()

@@ -16,14 +16,18 @@ const LIMIT: &str = "{on_store_failure: deny, limits: {name: a, key: header.k, r
 /// Sends steady requests to all the workers until 60 in a row are admitted, and returns how many were in all.
 #[track_caller]
 fn await_recovery(envoy: &Envoy, what: &str) -> u64 {
-    let (start, mut last_failure, mut admitted, mut in_a_row) = (Instant::now(), Duration::ZERO, 0, 0);
+    let (start, mut last_failure, mut admitted, mut in_a_row) =
+        (Instant::now(), Duration::ZERO, 0, 0);
     while in_a_row < 60 {
         if envoy.send(&format!("GET / | k: {in_a_row}")).status() == 200 {
             (admitted, in_a_row) = (admitted + 1, in_a_row + 1);
         } else {
             (last_failure, in_a_row) = (start.elapsed(), 0);
             // This is the promise in docs/fleet.md. Nearly all of it is spent on timers, and not on work.
-            assert!(last_failure < Duration::from_secs(10), "the store is not back after {what}");
+            assert!(
+                last_failure < Duration::from_secs(10),
+                "the store is not back after {what}"
+            );
         }
         sleep_ms(10);
     }
@@ -56,8 +60,12 @@ fn a_demoted_primary_is_left_by_adapters_in_other_envoys_too() {
         let ports = [(); 4].map(|()| free_port());
         for port in ports {
             let example = std::fs::read_to_string(in_repo("envoy/gateway/adapter.yaml")).unwrap();
-            let config =
-                example.replace("0.0.0.0, port_value: 6380", &format!("127.0.0.1, port_value: {port}")).replace(
+            let config = example
+                .replace(
+                    "0.0.0.0, port_value: 6380",
+                    &format!("127.0.0.1, port_value: {port}"),
+                )
+                .replace(
                     "redis.default.svc.cluster.local, port_value: 6379",
                     &format!("127.0.0.1, port_value: {redis_port}"),
                 );
@@ -69,11 +77,17 @@ fn a_demoted_primary_is_left_by_adapters_in_other_envoys_too() {
                 "--config-yaml",
                 &config,
             ]);
-            adapters.push(Process::serve(&mut command, &folder.path().join(port.to_string()), port));
+            adapters.push(Process::serve(
+                &mut command,
+                &folder.path().join(port.to_string()),
+                port,
+            ));
         }
         let mut setup = shipped("fleet", LIMIT, free_port());
-        let endpoint = |port| cluster("", port)["load_assignment"]["endpoints"][0]["lb_endpoints"][0].take();
-        setup.cluster("dripgate_store")["load_assignment"]["endpoints"][0]["lb_endpoints"] = json!(ports.map(endpoint));
+        let endpoint =
+            |port| cluster("", port)["load_assignment"]["endpoints"][0]["lb_endpoints"][0].take();
+        setup.cluster("dripgate_store")["load_assignment"]["endpoints"][0]["lb_endpoints"] =
+            json!(ports.map(endpoint));
         setup.start()
     });
 }
@@ -81,7 +95,10 @@ fn a_demoted_primary_is_left_by_adapters_in_other_envoys_too() {
 #[test]
 fn a_name_with_a_primary_and_a_replica_leads_to_whichever_is_the_primary() {
     let (_alone, (mut first, second)) = (alone(), Redis::with_replica());
-    let mut envoy = shipped("fleet", LIMIT, 0).redis_servers(&[first.port, second.port]).pushable().start();
+    let mut envoy = shipped("fleet", LIMIT, 0)
+        .redis_servers(&[first.port, second.port])
+        .pushable()
+        .start();
     let mut admitted = await_recovery(&envoy, "the start");
     for (max_keys, from, to) in [(1_000, &first, &second), (2_000, &second, &first)] {
         from.hand_over_to(to);
@@ -92,7 +109,10 @@ fn a_name_with_a_primary_and_a_replica_leads_to_whichever_is_the_primary() {
     }
     first.await_replica();
     first.process.kill();
-    assert!(second.query::<u64>("TTL dripgate:demo:{a}") > 86_400, "it is known however late it is promoted");
+    assert!(
+        second.query::<u64>("TTL dripgate:demo:{a}") > 86_400,
+        "it is known however late it is promoted"
+    );
     second.query::<()>("REPLICAOF NO ONE");
     admitted += await_recovery(&envoy, "the primary's death");
     assert_eq!(second.spent("a"), admitted);
@@ -108,7 +128,10 @@ fn a_cluster_whose_nodes_have_all_moved_is_found_through_its_seeds() {
     drop(old_shards);
     seed.switch_to(new_shards[0].port);
     let admitted = await_recovery(&envoy, "the move");
-    assert_eq!(new_shards.iter().map(|shard| shard.spent("a")).sum::<u64>(), admitted);
+    assert_eq!(
+        new_shards.iter().map(|shard| shard.spent("a")).sum::<u64>(),
+        admitted
+    );
     envoy.await_store(true);
 }
 
@@ -122,27 +145,47 @@ fn a_shards_replica_takes_over() {
     shards[1].process.kill();
     replica.query::<()>("CLUSTER FAILOVER TAKEOVER");
     admitted += await_recovery(&envoy, "a shard's promotion");
-    assert_eq!([&shards[0], &replica, &shards[2]].map(|shard| shard.spent("a")).iter().sum::<u64>(), admitted);
+    assert_eq!(
+        [&shards[0], &replica, &shards[2]]
+            .map(|shard| shard.spent("a"))
+            .iter()
+            .sum::<u64>(),
+        admitted
+    );
 }
 
 #[test]
 fn a_cluster_works_as_the_acl_user_of_the_tls_example_and_as_that_of_the_first_release() {
     let _alone = alone();
     let example = std::fs::read_to_string(in_repo("envoy/fleet-tls.yaml")).unwrap();
-    let acl = example.lines().find_map(|line| line.strip_prefix("#   ")).unwrap();
+    let acl = example
+        .lines()
+        .find_map(|line| line.strip_prefix("#   "))
+        .unwrap();
     for acl in [acl, acl.split(" +xread").next().unwrap()] {
         let shards = Redis::cluster();
-        shards.iter().for_each(|shard| shard.query(acl));
+        for shard in shards.iter() {
+            shard.query::<()>(acl);
+        }
         let mut setup = shipped("fleet-cluster", LIMIT, shards[0].port);
         for name in ["dripgate_redis", "dripgate_redis_seeds"] {
             let options =
                 Setup::example("fleet-tls").cluster("dripgate_redis")["typed_extension_protocol_options"].take();
             setup.cluster(name)["typed_extension_protocol_options"] = options;
         }
-        setup.environment.push(("REDIS_PASSWORD", "PASSWORD".into()));
+        setup
+            .environment
+            .push(("REDIS_PASSWORD", "PASSWORD".into()));
         let envoy = setup.start();
         let admitted = await_recovery(&envoy, "the start");
-        assert_eq!(shards.iter().map(|shard| shard.spent("a")).sum::<u64>(), admitted);
-        assert!(shards[0].query::<String>("CLIENT LIST").contains("user=dripgate"));
+        assert_eq!(
+            shards.iter().map(|shard| shard.spent("a")).sum::<u64>(),
+            admitted
+        );
+        assert!(
+            shards[0]
+                .query::<String>("CLIENT LIST")
+                .contains("user=dripgate")
+        );
     }
 }

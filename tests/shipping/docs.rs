@@ -11,33 +11,58 @@ pub fn page(name: &str) -> String {
 }
 
 pub fn blocks<'a>(markdown: &'a str, language: &str) -> Vec<&'a str> {
-    markdown.split(&format!("```{language}\n")).skip(1).filter_map(|block| block.split("```").next()).collect()
+    markdown
+        .split(&format!("```{language}\n"))
+        .skip(1)
+        .filter_map(|block| block.split("```").next())
+        .collect()
 }
 
 /// The YAML blocks that hold a config.
 fn configs(markdown: &str) -> impl Iterator<Item = &str> {
-    blocks(markdown, "yaml")
-        .into_iter()
-        .filter(|block| block.lines().any(|line| line.trim_start().starts_with("limits:")))
+    blocks(markdown, "yaml").into_iter().filter(|block| {
+        block
+            .lines()
+            .any(|line| line.trim_start().starts_with("limits:"))
+    })
 }
 
 fn recipe(heading: &str) -> String {
-    configs(page("recipes").split_once(&format!("## {heading}\n")).unwrap().1).next().unwrap().into()
+    configs(
+        page("recipes")
+            .split_once(&format!("## {heading}\n"))
+            .unwrap()
+            .1,
+    )
+    .next()
+    .unwrap()
+    .into()
 }
 
 #[test]
 fn every_config_in_the_docs_loads_in_envoy_and_fits_the_schema() {
     let (desk, mut count) = (Desk::new(), 0);
-    let schema =
-        jsonschema::validator_for(&serde_json::from_str(&desk.run("dripgate schema").unwrap()).unwrap()).unwrap();
+    let schema = jsonschema::validator_for(
+        &serde_json::from_str(&desk.run("dripgate schema").unwrap()).unwrap(),
+    )
+    .unwrap();
     let mut envoy = Setup::example("envoy").pushable().start();
-    for page in files("docs", "md").into_iter().chain([in_repo("README.md")]) {
+    for page in files("docs", "md")
+        .into_iter()
+        .chain([in_repo("README.md")])
+    {
         for config in configs(&std::fs::read_to_string(&page).unwrap()) {
             let checked = desk.write("c", config).run("dripgate check c");
-            assert!(checked.as_ref().is_ok_and(|text| !text.contains("warning")), "{}: {checked:?}", page.display());
+            assert!(
+                checked.as_ref().is_ok_and(|text| !text.contains("warning")),
+                "{}: {checked:?}",
+                page.display()
+            );
             let parsed = yaml(config);
             let filters = parsed.get("resources").unwrap_or(&parsed);
-            let bare = filters.pointer("/0/typed_config/config/configuration/value").unwrap_or(&parsed);
+            let bare = filters
+                .pointer("/0/typed_config/config/configuration/value")
+                .unwrap_or(&parsed);
             assert!(schema.is_valid(bare), "{config}");
             envoy.plugin["configuration"]["value"] = bare.clone();
             // A push of what is already there would change nothing.
@@ -58,15 +83,33 @@ fn every_config_in_the_docs_loads_in_envoy_and_fits_the_schema() {
 
 #[test]
 fn the_recipes_do_what_they_say() {
-    let (upstream, user) = (Upstream::start(), bearer(json!({"sub": "a", "plan": "pro"})));
-    let start = |heading| Setup::example("layered").config(&recipe(heading)).upstream(&upstream).start();
+    let (upstream, user) = (
+        Upstream::start(),
+        bearer(json!({"sub": "a", "plan": "pro"})),
+    );
+    let start = |heading| {
+        Setup::example("layered")
+            .config(&recipe(heading))
+            .upstream(&upstream)
+            .start()
+    };
 
     let budget = start("An LLM token budget");
-    let call = |used: u64| budget.send(&format!("POST /v1/chat | {user} | x-reply: x-tokens-used: {used}")).status();
+    let call = |used: u64| {
+        budget
+            .send(&format!(
+                "POST /v1/chat | {user} | x-reply: x-tokens-used: {used}"
+            ))
+            .status()
+    };
     assert_eq!([call(300_000), call(900_000), call(1)], [200, 200, 429]);
 
     let login = start("Login protection");
-    let attempt = |status: u16| login.send(&format!("POST /login | x-forwarded-for: 203.0.113.7 | x-status: {status}"));
+    let attempt = |status: u16| {
+        login.send(&format!(
+            "POST /login | x-forwarded-for: 203.0.113.7 | x-status: {status}"
+        ))
+    };
     assert_eq!(
         [200, 200, 401, 401, 200, 401, 401, 401].map(|status| attempt(status).status()),
         [200, 200, 401, 401, 200, 401, 401, 401]
@@ -74,8 +117,14 @@ fn the_recipes_do_what_they_say() {
     assert!(attempt(200).number("retry-after") > Some(3_500));
 
     let fairness = start("Fairness among slow requests");
-    let _slow: Vec<_> =
-        (0..4).map(|_| fairness.start(&format!("GET /reports/1 | {user} | x-id: 1 | x-hold: 1"), b"")).collect();
+    let _slow: Vec<_> = (0..4)
+        .map(|_| {
+            fairness.start(
+                &format!("GET /reports/1 | {user} | x-id: 1 | x-hold: 1"),
+                b"",
+            )
+        })
+        .collect();
     upstream.await_arrivals(4);
     let other = bearer(json!({"sub": "b"}));
     assert_eq!(
@@ -87,26 +136,38 @@ fn the_recipes_do_what_they_say() {
         [429, 200, 200]
     );
     upstream.release();
-    eventually("the slots are back", || fairness.send(&format!("GET /reports/2 | {user}")).status() == 200);
+    eventually("the slots are back", || {
+        fairness.send(&format!("GET /reports/2 | {user}")).status() == 200
+    });
 }
 
 #[test]
 fn the_steps_for_changing_limits_with_no_restart_work() {
     let desk = Desk::new();
-    let text = page("reloading").replace("/etc/envoy/limits", desk.0.path().to_str().unwrap());
-    let [filter, file] = blocks(&text, "yaml")[..] else { panic!() };
+    let text = page("reloading").replace("/etc/envoy/limits", desk.path("").to_str().unwrap());
+    let [filter, file] = blocks(&text, "yaml")[..] else {
+        panic!()
+    };
     desk.write("dripgate.yaml", file);
-    let envoy = Setup::example("envoy").with(|setup| *setup.filter() = yaml(filter)[0].take()).start();
+    let envoy = Setup::example("envoy")
+        .with(|setup| *setup.filter() = yaml(filter)[0].take())
+        .start();
     assert_eq!(envoy.passes(9, "GET / | x-api-key: a"), 3);
 
     let reloads = || envoy.stat("extension_config_discovery.*config_reload");
     let before = reloads();
     desk.run(blocks(&text, "sh")[0]).unwrap();
     eventually("Envoy takes the new file", || reloads() > before);
-    eventually("the workers have it", || envoy.send("GET / | x-api-key: b").number("x-ratelimit-limit") == Some(5));
+    eventually("the workers have it", || {
+        envoy
+            .send("GET / | x-api-key: b")
+            .number("x-ratelimit-limit")
+            == Some(5)
+    });
     assert_eq!(envoy.passes(9, "GET / | x-api-key: a"), 2);
 
-    desk.run("sed 's/rate:/rat:/' dripgate.yaml > next.yaml && mv next.yaml dripgate.yaml").unwrap();
+    desk.run("sed 's/rate:/rat:/' dripgate.yaml > next.yaml && mv next.yaml dripgate.yaml")
+        .unwrap();
     envoy.await_log("did you mean rate?");
     assert_eq!(envoy.passes(9, "GET / | x-api-key: c"), 5);
 }

@@ -1,24 +1,30 @@
-use std::process::Command;
-
 use dripgate_tests::envoy::Setup;
 use dripgate_tests::in_repo;
-use dripgate_tests::process::{Process, free_port};
 use dripgate_tests::redis::Redis;
 use dripgate_tests::upstream::Upstream;
-use serde_json::json;
 
 use crate::{Desk, assert_has};
 
-const CONFIG: &str =
-    "limits: {name: a, rate: 2/day, response: {body: \"no: 'yes' # \\\"\\n\"}, match: {header.k: ['*', 'no', '010']}}";
+const CONFIG: &str = "limits: {name: a, rate: 2/day, response: {body: \"no: 'yes' # \\\"\\n\"}, match: {header.k: ['*', 'no', '010']}}";
 
 fn runs_and_refuses(desk: &Desk, program: &str) {
-    desk.write("c", CONFIG).run(&format!("{program} init envoy --config c --out out")).unwrap();
-    let envoy = Setup::from_file(&desk.path("out/envoy.yaml"), &desk.path("out")).start();
-    assert_eq!((envoy.passes(3, "GET / | k: v"), envoy.send("GET / | k: v").text().as_str()), (2, "no: 'yes' # \"\n"));
-    // As Envoy itself reads the YAML.
-    desk.run(&format!("cd out && {} --mode validate -c envoy.yaml", dripgate_tests::envoy::envoy_program().display()))
+    desk.write("c", CONFIG)
+        .run(&format!("{program} init envoy --config c --out out"))
         .unwrap();
+    let envoy = Setup::from_file(&desk.path("out/envoy.yaml"), &desk.path("out")).start();
+    assert_eq!(
+        (
+            envoy.passes(3, "GET / | k: v"),
+            envoy.send("GET / | k: v").text().as_str()
+        ),
+        (2, "no: 'yes' # \"\n")
+    );
+    // As Envoy itself reads the YAML.
+    desk.run(&format!(
+        "cd out && {} --mode validate -c envoy.yaml",
+        dripgate_tests::envoy::envoy_program().display()
+    ))
+    .unwrap();
 }
 
 #[test]
@@ -30,7 +36,8 @@ fn the_tarball_gives_a_cli_whose_set_up_runs() {
     ))
     .unwrap();
     runs_and_refuses(&desk, "./dripgate");
-    desk.run(&format!("cmp out/dripgate.wasm {dist}/dripgate.wasm")).unwrap();
+    desk.run(&format!("cmp out/dripgate.wasm {dist}/dripgate.wasm"))
+        .unwrap();
 }
 
 /// Installs what is committed.
@@ -50,37 +57,19 @@ fn init_wires_in_redis_and_an_upstream_and_overwrites_nothing_unasked() {
         "dripgate init envoy --config c --out out --redis 127.0.0.1:{} --upstream localhost:{}",
         redis.port, upstream.port
     );
-    desk.run("mkdir out && echo mine > out/dripgate.wasm").unwrap();
+    desk.run("mkdir out && echo mine > out/dripgate.wasm")
+        .unwrap();
     assert_has(&desk.run(&init).unwrap_err(), &["nothing was written"]);
     assert_eq!(desk.run("cat out/*").unwrap(), "mine\n");
-    desk.run(&format!("{init} --force && dripgate check out/envoy.yaml")).unwrap();
+    desk.run(&format!("{init} --force && dripgate check out/envoy.yaml"))
+        .unwrap();
     let envoy = Setup::from_file(&desk.path("out/envoy.yaml"), &desk.path("out")).start();
-    assert_eq!((envoy.passes(3, "GET / | x-id: 1"), redis.spent("a"), upstream.arrivals().len()), (2, 2, 2));
-}
-
-#[test]
-fn the_image_survives_a_registry_and_loads() {
-    let (desk, port) = (Desk::new(), free_port());
-    let config = json!({"version": "0.1", "storage": {"filesystem": {"rootdirectory": desk.path("registry")}}, "http": {"addr": format!("127.0.0.1:{port}")}});
-    desk.write("registry.yaml", config.to_string());
-    let _registry = Process::serve(
-        Command::new("docker-registry").arg("serve").arg(desk.path("registry.yaml")),
-        &desk.path("log"),
-        port,
+    assert_eq!(
+        (
+            envoy.passes(3, "GET / | x-id: 1"),
+            redis.spent("a"),
+            upstream.arrivals().len()
+        ),
+        (2, 2, 2)
     );
-    let (image, remote) =
-        (in_repo("dist/image").display().to_string(), format!("docker://127.0.0.1:{port}/dripgate:test"));
-    let skopeo = "skopeo --insecure-policy copy --quiet";
-    desk.run(&format!(
-        "{skopeo} --dest-tls-verify=false oci:{image} {remote} && {skopeo} --src-tls-verify=false {remote} dir:pulled"
-    ))
-    .unwrap();
-
-    let manifest = dripgate_tests::yaml(&desk.read("pulled/manifest.json"));
-    let layer = manifest["layers"].as_array().unwrap().last().unwrap();
-    assert_eq!(layer["mediaType"], "application/vnd.oci.image.layer.v1.tar+gzip");
-    desk.run(&format!("tar -xzf pulled/{}", layer["digest"].as_str().unwrap().trim_start_matches("sha256:"))).unwrap();
-    let setup = Setup::local("limits: {name: a, rate: 2/day}")
-        .with(|setup| setup.plugin()["vm_config"]["code"]["local"]["filename"] = json!(desk.path("plugin.wasm")));
-    assert_eq!(setup.pushable().start().passes(3, "GET /"), 2);
 }

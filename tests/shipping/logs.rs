@@ -7,8 +7,17 @@ use crate::{Desk, assert_has};
 
 /// Each line is written for the clients 1, 2, 3 and 1 again, which stand for `@`, in seconds that stand for `~`.
 fn log(template: &str) -> String {
-    let line = |(second, client): (usize, &str)| template.replace('~', &second.to_string()).replace('@', client) + "\n";
-    ["1", "2", "3", "1"].into_iter().enumerate().map(line).collect()
+    let line = |(second, client): (usize, &str)| {
+        template
+            .replace('~', &second.to_string())
+            .replace('@', client)
+            + "\n"
+    };
+    ["1", "2", "3", "1"]
+        .into_iter()
+        .enumerate()
+        .map(line)
+        .collect()
 }
 
 fn istio(cluster: &str) -> String {
@@ -17,7 +26,8 @@ fn istio(cluster: &str) -> String {
     )
 }
 
-const COMBINED: &str = r#"198.51.100.@ - - [01/Jan/2027:09:00:0~ +0000] "POST /login HTTP/1.1" 401 9 "-" "app/1""#;
+const COMBINED: &str =
+    r#"198.51.100.@ - - [01/Jan/2027:09:00:0~ +0000] "POST /login HTTP/1.1" 401 9 "-" "app/1""#;
 const ENVOY_JSON: &str = r#"{"start_time":"2027-01-01T09:00:0~.5Z","method":"POST","path":"/login","response_code":401,"duration":5000,"user_agent":"app/1","authority":"shop.test","downstream_remote_address":"198.51.100.@:5000"}"#;
 const CADDY: &str = r#"{"level":"info","ts":179879400~.5,"request":{"remote_ip":"198.51.100.@","client_ip":"198.51.100.@","method":"POST","host":"shop.test","uri":"/login","headers":{"User-Agent":["app/1"],"Authorization":["REDACTED"]}},"duration":5.0,"status":401}"#;
 const LOAD_BALANCER: &str = r#"lb 198.51.100.@:5000 192.0.2.8:80 0.001 5.000 0.001 401 401 0 9 "POST https://shop.test:443/login HTTP/1.1" "app/1""#;
@@ -33,11 +43,20 @@ const LIMITS: [&str; 3] = [
 fn refusals(desk: &Desk, log: &str) -> Value {
     let of_limit = |fields| {
         let limits = format!("[{{name: open, rate: 9/s}}, {{name: a, {fields}}}]");
-        desk.write("c", format!("{{client_ip: {{trusted_hops: 0}}, limits: {limits}}}"));
+        desk.write(
+            "c",
+            format!("{{client_ip: {{trusted_hops: 0}}, limits: {limits}}}"),
+        );
         let mut report = replay(desk.write("log", log), "c log");
-        assert_eq!([&report["requests"], &report["unreadable"]["count"]], [4, 0], "{log}");
+        assert_eq!(
+            [&report["requests"], &report["unreadable"]["count"]],
+            [4, 0],
+            "{log}"
+        );
         assert_eq!(report["first"], "2027-01-01T09:00:00Z", "{log}");
-        report["limits"].get_mut(1).map(|limit| limit["refused"].take())
+        report["limits"]
+            .get_mut(1)
+            .map(|limit| limit["refused"].take())
     };
     json!(LIMITS.map(of_limit))
 }
@@ -101,7 +120,11 @@ fn a_wrapped_line_reads_like_a_bare_one() {
             ),
         ];
         for template in wrapped {
-            assert_eq!(refusals(&desk, &log(&template)), json!([1, 2, 3]), "{template}");
+            assert_eq!(
+                refusals(&desk, &log(&template)),
+                json!([1, 2, 3]),
+                "{template}"
+            );
         }
     }
 }
@@ -122,15 +145,38 @@ fn lines_that_the_filter_would_not_see_are_reported_and_left_out() {
         (outbound.clone(), "outbound"),
     ];
     for (other, counted_as) in others {
-        let report = replay(desk.write("log", log(&other) + &log(&istio("inbound|80||"))), "c log");
-        assert_eq!([&report["requests"], &report["refused"], &report[counted_as]], [4, 0, 4], "{other}");
-        assert!(report["notes"][0].as_str().unwrap().ends_with(": 4."), "{report}");
+        let report = replay(
+            desk.write("log", log(&other) + &log(&istio("inbound|80||"))),
+            "c log",
+        );
+        assert_eq!(
+            [&report["requests"], &report["refused"], &report[counted_as]],
+            [4, 0, 4],
+            "{other}"
+        );
+        assert!(
+            report["notes"][0].as_str().unwrap().ends_with(": 4."),
+            "{report}"
+        );
     }
     let gateway = replay(desk.write("log", log(&outbound).repeat(2)), "c log");
-    assert_eq!([&gateway["requests"], &gateway["refused"], &gateway["outbound"]], [8, 4, 0]);
+    assert_eq!(
+        [
+            &gateway["requests"],
+            &gateway["refused"],
+            &gateway["outbound"]
+        ],
+        [8, 4, 0]
+    );
 
-    desk.write("log", log(&outbound).repeat(25_001) + &log(&istio("inbound|80||")));
-    assert_has(&desk.run("dripgate replay c log").unwrap_err(), &["add --sidecar"]);
+    desk.write(
+        "log",
+        log(&outbound).repeat(25_001) + &log(&istio("inbound|80||")),
+    );
+    assert_has(
+        &desk.run("dripgate replay c log").unwrap_err(),
+        &["add --sidecar"],
+    );
     assert_eq!(replay(&desk, "c log --sidecar")["requests"], 4);
 }
 
@@ -139,17 +185,30 @@ fn a_status_with_a_point_is_still_that_status() {
     let desk = Desk::new();
     desk.write("c", "limits: {name: a, rate: 1/minute, count_status: 401}");
     let line = ENVOY_JSON.replace("5000,", "1,");
-    let refused = ["200.0", "401.0"]
-        .map(|status| replay(desk.write("log", log(&line.replace("401", status))), "c log")["refused"].take());
+    let refused = ["200.0", "401.0"].map(|status| {
+        replay(
+            desk.write("log", log(&line.replace("401", status))),
+            "c log",
+        )["refused"]
+            .take()
+    });
     assert_eq!(refused, [0, 3]);
 }
 
 #[test]
 fn a_log_with_no_forwarded_address_is_counted_by_its_peers() {
     let desk = Desk::new();
-    desk.write("log", log(&format!("{COMBINED} 80 0.001 [shop-web-80] [] 192.0.2.8:80 9 0.001 401 0f0f")));
+    desk.write(
+        "log",
+        log(&format!(
+            "{COMBINED} 80 0.001 [shop-web-80] [] 192.0.2.8:80 9 0.001 401 0f0f"
+        )),
+    );
     for client_ip in ["trusted_hops: 1", "trusted_proxies: 10.0.0.0/8"] {
-        desk.write("c", format!("{{client_ip: {{{client_ip}}}, limits: {{name: a, key: ip, rate: 1/minute}}}}"));
+        desk.write(
+            "c",
+            format!("{{client_ip: {{{client_ip}}}, limits: {{name: a, key: ip, rate: 1/minute}}}}"),
+        );
         assert_eq!(replay(&desk, "c log")["refused"], 1);
     }
 }
@@ -170,10 +229,19 @@ fn a_web_servers_peer_may_be_a_trusted_proxy() {
 #[test]
 fn a_limit_whose_key_the_log_lacks_has_no_figures_and_changes_no_others() {
     let desk = Desk::new();
-    desk.write("c", "limits: [{name: a, key: header.authorization, rate: 1/minute}, {name: b, rate: 3/minute}]");
+    desk.write(
+        "c",
+        "limits: [{name: a, key: header.authorization, rate: 1/minute}, {name: b, rate: 3/minute}]",
+    );
     let report = replay(desk.write("log", log(CADDY)), "c log");
-    assert_eq!(report["not_replayed"], json!([{"name": "a", "lacks": ["header.authorization"]}]));
-    assert_eq!([&report["refused"], &report["limits"][0]["allowed"]], [1, 3]);
+    assert_eq!(
+        report["not_replayed"],
+        json!([{"name": "a", "lacks": ["header.authorization"]}])
+    );
+    assert_eq!(
+        [&report["refused"], &report["limits"][0]["allowed"]],
+        [1, 3]
+    );
     assert_has(
         &desk.run("dripgate replay c log").unwrap(),
         &["by the limits that could be replayed", "a has no figures"],
@@ -183,8 +251,20 @@ fn a_limit_whose_key_the_log_lacks_has_no_figures_and_changes_no_others() {
 #[test]
 fn a_chosen_field_replaces_the_usual_ones_and_may_be_nested() {
     let desk = Desk::new();
-    desk.write("c", "limits: {name: a, match: {path: /login}, key: jwt.sub, rate: 1/minute}");
+    desk.write(
+        "c",
+        "limits: {name: a, match: {path: /login}, key: jwt.sub, rate: 1/minute}",
+    );
     desk.write("log", log(r#"{"ts":179879400~,"orig":"/login","path":"/x","method":"GET","auth":{"user":{"id":@}}}"#));
-    let report = replay(&desk, "c log --field path=orig --field jwt.sub=auth.user.id");
-    assert_eq!([&report["limits"][0]["allowed"], &report["limits"][0]["refused"]], [3, 1]);
+    let report = replay(
+        &desk,
+        "c log --field path=orig --field jwt.sub=auth.user.id",
+    );
+    assert_eq!(
+        [
+            &report["limits"][0]["allowed"],
+            &report["limits"][0]["refused"]
+        ],
+        [3, 1]
+    );
 }

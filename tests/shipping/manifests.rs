@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{Desk, assert_has, files};
 
-const FLEET: &str =
-    "{namespace: n, store: {cluster: mine, timeout: 5s}, on_store_failure: deny, limits: {name: a, rate: 2/day}}";
+const FLEET: &str = "{namespace: n, store: {cluster: mine, timeout: 5s}, on_store_failure: deny, limits: {name: a, rate: 2/day}}";
 
 fn init(platform: &str, redis: &Redis) -> Desk {
     let desk = Desk::new();
@@ -24,10 +23,16 @@ fn init(platform: &str, redis: &Redis) -> Desk {
 
 #[test]
 fn every_example_passes_check() {
-    let is_config = |path: &&std::path::PathBuf| std::fs::read_to_string(path).unwrap().contains("limits:");
-    let examples: Vec<String> =
-        files("envoy", "yaml").iter().filter(is_config).map(|path| path.display().to_string()).collect();
-    let text = Desk::new().run(&format!("dripgate check {}", examples.join(" "))).unwrap();
+    let is_config =
+        |path: &&std::path::PathBuf| std::fs::read_to_string(path).unwrap().contains("limits:");
+    let examples: Vec<String> = files("envoy", "yaml")
+        .iter()
+        .filter(is_config)
+        .map(|path| path.display().to_string())
+        .collect();
+    let text = Desk::new()
+        .run(&format!("dripgate check {}", examples.join(" ")))
+        .unwrap();
     assert!(examples.len() >= 12 && !text.contains("warning"), "{text}");
 }
 
@@ -36,23 +41,38 @@ fn istios_patches_lead_to_redis() {
     let redis = Redis::start();
     let desk = init("istio", &redis);
     let plugin = yaml(&desk.read("dripgate.yaml"))["spec"].take();
-    assert_eq!((&plugin["pluginConfig"], &plugin["url"]), (&yaml(FLEET), &json!("oci://r.test/d:1")));
+    assert_eq!(
+        (&plugin["pluginConfig"], &plugin["url"]),
+        (&yaml(FLEET), &json!("oci://r.test/d:1"))
+    );
     let patches = yaml(&desk.read("redis.yaml"))["spec"]["configPatches"].take();
-    let [store, to_redis, mut listener, mut extension] = [0, 1, 2, 3].map(|at| patches[at]["patch"]["value"].clone());
+    let [store, to_redis, mut listener, mut extension] =
+        [0, 1, 2, 3].map(|at| patches[at]["patch"]["value"].clone());
 
     // What istiod and its agent do: serve the extension, with the module as a file.
     let code = &mut extension["typed_config"]["config"]["vm_config"]["code"];
     assert_eq!(
-        std::mem::replace(code, json!({"local": {"filename": in_repo("dist/dripgate.wasm")}}))["remote"]["http_uri"]["uri"],
+        std::mem::replace(
+            code,
+            json!({"local": {"filename": in_repo("dist/dripgate.wasm")}})
+        )["remote"]["http_uri"]["uri"],
         plugin["url"]
     );
     extension["@type"] = "type.googleapis.com/envoy.config.core.v3.TypedExtensionConfig".into();
-    desk.write("extension.json", json!({"resources": [extension]}).to_string());
+    desk.write(
+        "extension.json",
+        json!({"resources": [extension]}).to_string(),
+    );
     listener["filter_chains"][0]["filters"][0]["config_discovery"]["config_source"] =
         json!({"path_config_source": {"path": desk.path("extension.json")}});
     let mut setup = Setup::local(FLEET).pushable();
-    [store, to_redis].into_iter().for_each(|cluster| setup.add_cluster(cluster));
-    setup.bootstrap["static_resources"]["listeners"].as_array_mut().unwrap().push(listener);
+    for cluster in [store, to_redis].into_iter() {
+        setup.add_cluster(cluster);
+    }
+    setup.bootstrap["static_resources"]["listeners"]
+        .as_array_mut()
+        .unwrap()
+        .push(listener);
     assert_eq!((setup.start().passes(3, "GET /"), redis.spent("a")), (2, 2));
 }
 
@@ -66,11 +86,16 @@ fn envoy_gateways_cluster_leads_through_an_adapter_of_its_own_to_redis() {
     );
     desk.write(
         "adapter.yaml",
-        desk.read("adapter.yaml").replace("0.0.0.0, port_value: 6380", &format!("127.0.0.1, port_value: {port}")),
+        desk.read("adapter.yaml").replace(
+            "0.0.0.0, port_value: 6380",
+            &format!("127.0.0.1, port_value: {port}"),
+        ),
     );
     let mut command = std::process::Command::new(envoy_program());
     let _adapter = Process::serve(
-        command.current_dir(desk.path("")).args(["-c", "adapter.yaml", "--disable-hot-restart"]),
+        command
+            .current_dir(desk.path(""))
+            .args(["-c", "adapter.yaml", "--disable-hot-restart"]),
         &desk.path("log"),
         port,
     );
@@ -78,7 +103,10 @@ fn envoy_gateways_cluster_leads_through_an_adapter_of_its_own_to_redis() {
     let mut cluster: Value =
         yaml(desk.read("redis.yaml").split("---").next().unwrap())["spec"]["jsonPatches"][0]["operation"]["value"]
             .take();
-    cluster["load_assignment"] = dripgate_tests::envoy::cluster("mine", port)["load_assignment"].take();
-    let envoy = Setup::local(FLEET).with(|setup| setup.add_cluster(cluster)).start();
+    cluster["load_assignment"] =
+        dripgate_tests::envoy::cluster("mine", port)["load_assignment"].take();
+    let envoy = Setup::local(FLEET)
+        .with(|setup| setup.add_cluster(cluster))
+        .start();
     assert_eq!((envoy.passes(3, "GET /"), redis.spent("a")), (2, 2));
 }

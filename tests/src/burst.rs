@@ -8,18 +8,29 @@ const STREAMS_PER_CONNECTION: usize = 1_000;
 
 /// Sends a request for the path with each of these values in the header `k`, without waiting for
 /// any answer, and then counts the answers by status.
-pub fn burst(port: u16, path: &str, keys: impl IntoIterator<Item = String>) -> BTreeMap<u16, usize> {
+pub fn burst(
+    port: u16,
+    path: &str,
+    keys: impl IntoIterator<Item = String>,
+) -> BTreeMap<u16, usize> {
     let keys: Vec<String> = keys.into_iter().collect();
     let send_all = async {
         let mut responses = Vec::new();
         for keys in keys.chunks(STREAMS_PER_CONNECTION) {
-            let stream = tokio::net::TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+            let stream = tokio::net::TcpStream::connect(("127.0.0.1", port))
+                .await
+                .unwrap();
             let mut builder = h2::client::Builder::new();
-            builder.initial_connection_window_size(1 << 30).max_concurrent_reset_streams(STREAMS_PER_CONNECTION);
+            builder
+                .initial_connection_window_size(1 << 30)
+                .max_concurrent_reset_streams(STREAMS_PER_CONNECTION);
             let (mut sender, connection) = builder.handshake::<_, &[u8]>(stream).await.unwrap();
             tokio::spawn(connection);
             for key in keys {
-                let request = http::Request::get(format!("http://api.test{path}")).header("k", key).body(()).unwrap();
+                let request = http::Request::get(format!("http://api.test{path}"))
+                    .header("k", key)
+                    .body(())
+                    .unwrap();
                 responses.push(sender.send_request(request, true).unwrap().0);
             }
         }
@@ -31,8 +42,13 @@ pub fn burst(port: u16, path: &str, keys: impl IntoIterator<Item = String>) -> B
         }
         statuses
     };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    runtime.block_on(async { tokio::time::timeout(Duration::from_secs(120), send_all).await }).unwrap()
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
+    runtime
+        .block_on(async { tokio::time::timeout(Duration::from_secs(120), send_all).await })
+        .unwrap()
 }
 
 /// The keys for a burst from one client.

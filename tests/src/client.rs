@@ -18,7 +18,10 @@ impl Message {
     }
 
     pub fn lines<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
-        self.headers.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_str())
+        self.headers
+            .iter()
+            .filter(move |(key, _)| key == name)
+            .map(|(_, value)| value.as_str())
     }
 
     pub fn header<'a>(&'a self, name: &'a str) -> Option<&'a str> {
@@ -39,7 +42,9 @@ pub struct Connection(pub BufReader<TcpStream>);
 impl Connection {
     pub fn new(stream: TcpStream) -> Self {
         stream.set_nodelay(true).unwrap();
-        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        stream
+            .set_read_timeout(Some(Duration::from_secs(60)))
+            .unwrap();
         Self(BufReader::new(stream))
     }
 
@@ -49,14 +54,24 @@ impl Connection {
 
     /// Writes `METHOD PATH | name: value | …`. Each character stands for the byte with its number.
     pub fn write(&mut self, request: &str, body: &[u8]) -> io::Result<()> {
-        let (target, headers) = request.split_once(" | ").unwrap_or((request, "accept: */*"));
-        let host = if headers.contains("host: ") { "" } else { "host: api.test\r\n" };
+        let (target, headers) = request
+            .split_once(" | ")
+            .unwrap_or((request, "accept: */*"));
+        let host = if headers.contains("host: ") {
+            ""
+        } else {
+            "host: api.test\r\n"
+        };
         let head = format!(
             "{target} HTTP/1.1\r\n{host}{}\r\ncontent-length: {}\r\n\r\n",
             headers.replace(" | ", "\r\n"),
             body.len()
         );
-        let bytes: Vec<u8> = head.chars().map(|char| char as u8).chain(body.iter().copied()).collect();
+        let bytes: Vec<u8> = head
+            .chars()
+            .map(|char| char as u8)
+            .chain(body.iter().copied())
+            .collect();
         self.0.get_mut().write_all(&bytes)
     }
 
@@ -70,7 +85,9 @@ impl Connection {
 
     fn read_headers(&mut self, message: &mut Message) -> io::Result<()> {
         while let Some((name, value)) = self.line()?.split_once(':') {
-            message.headers.push((name.to_ascii_lowercase(), value.trim().into()));
+            message
+                .headers
+                .push((name.to_ascii_lowercase(), value.trim().into()));
         }
         Ok(())
     }
@@ -82,7 +99,10 @@ impl Connection {
     }
 
     pub fn read_head(&mut self) -> io::Result<Message> {
-        let mut message = Message { first_line: self.line()?, ..Message::default() };
+        let mut message = Message {
+            first_line: self.line()?,
+            ..Message::default()
+        };
         self.read_headers(&mut message)?;
         Ok(message)
     }
@@ -95,7 +115,9 @@ impl Connection {
             self.read_body(&mut message, length as usize)?;
             return Ok(message);
         }
-        while let length @ 1.. = usize::from_str_radix(&self.line()?, 16).map_err(io::Error::other)? {
+        while let length @ 1.. =
+            usize::from_str_radix(&self.line()?, 16).map_err(io::Error::other)?
+        {
             self.read_body(&mut message, length)?;
             self.line()?;
         }

@@ -13,6 +13,11 @@ pub fn bearer(claims: Value) -> String {
 
 pub fn signed_with(key: &[u8], mut claims: Value) -> String {
     claims["iss"] = "demo".into();
-    let signed = [r#"{"alg":"HS256"}"#, &claims.to_string()].map(|part| URL_SAFE_NO_PAD.encode(part)).join(".");
-    format!("authorization: Bearer {signed}.{}", URL_SAFE_NO_PAD.encode(hmac_sha256::HMAC::mac(&signed, key)))
+    let signed = [r#"{"alg":"HS256"}"#, &claims.to_string()]
+        .map(|part| URL_SAFE_NO_PAD.encode(part))
+        .join(".");
+    format!(
+        "authorization: Bearer {signed}.{}",
+        URL_SAFE_NO_PAD.encode(hmac_sha256::HMAC::mac(&signed, key))
+    )
 }

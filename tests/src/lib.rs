@@ -1,12 +1,13 @@
 //! The rig for tests and benchmarks: real Envoy, real Redis, an upstream and a client, all on loopback.
 
-pub mod browser;
 pub mod burst;
 pub mod client;
+pub mod desk;
 pub mod envoy;
 pub mod jwt;
 pub mod nginx;
 pub mod process;
+pub mod prometheus;
 pub mod redis;
 pub mod relay;
 pub mod simulation;
@@ -15,15 +16,27 @@ pub mod upstream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use dripgate_config::Config;
+use dripgate_core::policy::Policy;
 use serde_json::Value;
 
 /// A path in the checkout.
 pub fn in_repo(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .unwrap()
+        .join(path)
 }
 
 pub fn yaml(text: &str) -> Value {
     serde_saphyr::from_str(text).unwrap_or_else(|error| panic!("{error}\n{text}"))
+}
+
+pub fn policy(config: &str) -> Policy {
+    Config::from_value(yaml(config))
+        .unwrap()
+        .into_policy()
+        .unwrap()
 }
 
 pub fn sleep_ms(ms: u64) {
@@ -35,7 +48,10 @@ pub fn sleep_ms(ms: u64) {
 pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < Duration::from_secs(40), "gave up waiting until {what}");
+        assert!(
+            start.elapsed() < Duration::from_secs(40),
+            "gave up waiting until {what}"
+        );
         sleep_ms(20);
     }
 }
@@ -50,6 +66,11 @@ pub fn at_once<T: Send>(threads: usize, job: impl Fn(usize) -> T + Sync) -> Vec<
                 job(number)
             })
         };
-        (0..threads).map(run).collect::<Vec<_>>().into_iter().map(|thread| thread.join().unwrap()).collect()
+        (0..threads)
+            .map(run)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .map(|thread| thread.join().unwrap())
+            .collect()
     })
 }

@@ -16,7 +16,8 @@ pub struct Server {
 /// Takes the directives for the `http` block and those for its one `server`.
 pub fn start(http: &str, server: &str) -> Server {
     let (folder, port) = (TempDir::new().unwrap(), free_port());
-    let temp_paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path .;"));
+    let temp_paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        .map(|kind| format!("{kind}_temp_path .;"));
     let config = format!(
         "daemon off; master_process off; pid pid; events {{ worker_connections 9000; }}
          http {{ access_log off; {} {http} server {{ listen 127.0.0.1:{port} backlog=4096; {server} }} }}",
@@ -24,7 +25,17 @@ pub fn start(http: &str, server: &str) -> Server {
     );
     fs::write(folder.path().join("nginx.conf"), config).unwrap();
     let mut command = Command::new("nginx");
-    command.env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap()));
-    command.arg("-p").arg(folder.path()).args(["-c", "nginx.conf", "-e", "stderr"]);
-    Server { process: Process::serve(&mut command, &folder.path().join("log"), port), port, _folder: folder }
+    command.env(
+        "PATH",
+        format!("{}:/usr/sbin", std::env::var("PATH").unwrap()),
+    );
+    command
+        .arg("-p")
+        .arg(folder.path())
+        .args(["-c", "nginx.conf", "-e", "stderr"]);
+    Server {
+        process: Process::serve(&mut command, &folder.path().join("log"), port),
+        port,
+        _folder: folder,
+    }
 }

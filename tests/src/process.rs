@@ -12,8 +12,11 @@ use crate::eventually;
 /// A free port below the range that the kernel gives to clients, so that none can take it meanwhile.
 pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| AtomicU32::new(fastrand::u32(..15_000)));
-    let mut ports = std::iter::repeat_with(|| 17_000 + (NEXT.fetch_add(1, Ordering::Relaxed) % 15_000) as u16);
-    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+    let mut ports =
+        std::iter::repeat_with(|| 17_000 + (NEXT.fetch_add(1, Ordering::Relaxed) % 15_000) as u16);
+    ports
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .unwrap()
 }
 
 pub fn listens(port: u16) -> bool {
@@ -22,13 +25,18 @@ pub fn listens(port: u16) -> bool {
 
 /// The program that this environment variable names, or the usual one.
 pub fn program(variable: &str, usual: impl Into<PathBuf>) -> PathBuf {
-    std::env::var_os(variable).filter(|path| !path.is_empty()).map_or_else(|| usual.into(), PathBuf::from)
+    std::env::var_os(variable)
+        .filter(|path| !path.is_empty())
+        .map_or_else(|| usual.into(), PathBuf::from)
 }
 
 /// Runs a command to its end, and returns what it printed.
 #[track_caller]
 pub fn output(command: &mut Command) -> String {
-    let output = command.stdin(Stdio::null()).output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let output = command
+        .stdin(Stdio::null())
+        .output()
+        .unwrap_or_else(|error| panic!("{command:?}: {error}"));
     assert!(
         output.status.success(),
         "{command:?}: {}{}",
@@ -46,9 +54,15 @@ pub struct Process {
 impl Process {
     pub fn spawn(command: &mut Command, log: &Path) -> Self {
         let file = File::create(log).unwrap();
-        let child = command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file).spawn();
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(file.try_clone().unwrap())
+            .stderr(file)
+            .spawn();
         Self {
-            child: child.unwrap_or_else(|error| panic!("{command:?}: {error}; `make test` gets what is needed")),
+            child: child.unwrap_or_else(|error| {
+                panic!("{command:?}: {error}; `make test` gets what is needed")
+            }),
             log: log.into(),
         }
     }
@@ -57,7 +71,11 @@ impl Process {
     pub fn serve(command: &mut Command, log: &Path, port: u16) -> Self {
         let mut process = Self::spawn(command, log);
         eventually("the server listens", || {
-            assert!(process.is_running(), "{command:?} stopped: {}", process.log());
+            assert!(
+                process.is_running(),
+                "{command:?} stopped: {}",
+                process.log()
+            );
             listens(port)
         });
         process
@@ -94,14 +112,26 @@ impl Process {
     /// The CPU time of all its threads so far, in microseconds.
     pub fn cpu_us(&self) -> u64 {
         let threads = fs::read_dir(format!("/proc/{}/task", self.id())).unwrap();
-        let of_thread =
-            |path: PathBuf| fs::read_to_string(path.join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok();
-        threads.filter_map(|thread| of_thread(thread.ok()?.path())).sum::<u64>() / 1_000
+        let of_thread = |path: PathBuf| {
+            fs::read_to_string(path.join("schedstat"))
+                .ok()?
+                .split(' ')
+                .next()?
+                .parse::<u64>()
+                .ok()
+        };
+        threads
+            .filter_map(|thread| of_thread(thread.ok()?.path()))
+            .sum::<u64>()
+            / 1_000
     }
 
     pub fn resident_bytes(&self) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+        let line = status
+            .lines()
+            .find_map(|line| line.strip_prefix("RssAnon:"))
+            .unwrap();
         line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() * 1_024
     }
 }

@@ -21,12 +21,19 @@ impl Relay {
 
     /// Each reply is held for a random number of milliseconds in this range, and none overtakes another.
     pub fn with_round_trip(port: u16, delay_ms: Range<u64>) -> Self {
-        let (listener, target) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(AtomicU16::new(port)));
-        let relay = Self { port: listener.local_addr().unwrap().port(), target: target.clone() };
+        let (listener, target) = (
+            TcpListener::bind("127.0.0.1:0").unwrap(),
+            Arc::new(AtomicU16::new(port)),
+        );
+        let relay = Self {
+            port: listener.local_addr().unwrap().port(),
+            target: target.clone(),
+        };
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 if let Ok(server) = TcpStream::connect(("127.0.0.1", target.load(Relaxed))) {
-                    let _ = copy(&client, &server, 0..1).and_then(|()| copy(&server, &client, delay_ms.clone()));
+                    let _ = copy(&client, &server, 0..1)
+                        .and_then(|()| copy(&server, &client, delay_ms.clone()));
                 }
             }
         });
@@ -40,7 +47,8 @@ impl Relay {
 }
 
 fn copy(from: &TcpStream, to: &TcpStream, delay_ms: Range<u64>) -> io::Result<()> {
-    let (mut from, mut to, (sender, receiver)) = (from.try_clone()?, to.try_clone()?, mpsc::channel());
+    let (mut from, mut to, (sender, receiver)) =
+        (from.try_clone()?, to.try_clone()?, mpsc::channel());
     to.set_nodelay(true)?;
     thread::spawn(move || {
         let (mut buffer, mut rng) = ([0; 16_384], fastrand::Rng::with_seed(1));

@@ -40,8 +40,14 @@ pub struct Upstream {
 
 impl Upstream {
     pub fn start() -> Self {
-        let (listener, state) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(State::default()));
-        let upstream = Self { port: listener.local_addr().unwrap().port(), state: state.clone() };
+        let (listener, state) = (
+            TcpListener::bind("127.0.0.1:0").unwrap(),
+            Arc::new(State::default()),
+        );
+        let upstream = Self {
+            port: listener.local_addr().unwrap().port(),
+            state: state.clone(),
+        };
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 let state = state.clone();
@@ -72,11 +78,11 @@ fn serve(mut connection: Connection, state: &State) -> io::Result<()> {
         let mut request = connection.read()?;
         let releases = *state.releases.lock().unwrap();
         let hold = || {
-            drop(
-                state.released.wait_timeout_while(state.releases.lock().unwrap(), Duration::from_secs(90), |now| {
-                    *now == releases
-                }),
-            )
+            drop(state.released.wait_timeout_while(
+                state.releases.lock().unwrap(),
+                Duration::from_secs(90),
+                |now| *now == releases,
+            ))
         };
         if let Some(id) = request.header("x-id").map(String::from) {
             state.arrivals.lock().unwrap().push(Arrival {
@@ -95,23 +101,45 @@ fn serve(mut connection: Connection, state: &State) -> io::Result<()> {
         if request.header("x-reset").is_some() {
             return Ok(());
         }
-        let lines = |name| request.lines(name).map(|line| format!("{line}\r\n")).collect::<String>();
-        let is_gold = request.first_line.contains(" /auth") && request.header("x-api-key") == Some("gold");
-        let (status, plan) = (request.number("x-status").unwrap_or(200), if is_gold { "plan-rate: 5\r\n" } else { "" });
-        let mut response =
-            format!("HTTP/1.1 {status} -\r\n{}{plan}transfer-encoding: chunked\r\n\r\n2\r\nok\r\n", lines("x-reply"));
+        let lines = |name| {
+            request
+                .lines(name)
+                .map(|line| format!("{line}\r\n"))
+                .collect::<String>()
+        };
+        let is_gold =
+            request.first_line.contains(" /auth") && request.header("x-api-key") == Some("gold");
+        let (status, plan) = (
+            request.number("x-status").unwrap_or(200),
+            if is_gold { "plan-rate: 5\r\n" } else { "" },
+        );
+        let mut response = format!(
+            "HTTP/1.1 {status} -\r\n{}{plan}transfer-encoding: chunked\r\n\r\n2\r\nok\r\n",
+            lines("x-reply")
+        );
         if request.header("x-stall").is_some() {
-            connection.0.get_mut().write_all(std::mem::take(&mut response).as_bytes())?;
+            connection
+                .0
+                .get_mut()
+                .write_all(std::mem::take(&mut response).as_bytes())?;
             return connection.read().map(drop);
         }
-        connection.0.get_mut().write_all(format!("{response}0\r\n{}\r\n", lines("x-trailer")).as_bytes())?;
+        connection
+            .0
+            .get_mut()
+            .write_all(format!("{response}0\r\n{}\r\n", lines("x-trailer")).as_bytes())?;
     }
 }
 
 fn echo_frames(connection: Connection, request: &Message) -> io::Result<()> {
     let (mut stream, accept) = (
         connection.0.into_inner(),
-        derive_accept_key(request.header("sec-websocket-key").unwrap_or_default().as_bytes()),
+        derive_accept_key(
+            request
+                .header("sec-websocket-key")
+                .unwrap_or_default()
+                .as_bytes(),
+        ),
     );
     write!(
         stream,
@@ -119,6 +147,9 @@ fn echo_frames(connection: Connection, request: &Message) -> io::Result<()> {
     )?;
     let mut socket = WebSocket::from_raw_socket(stream, Role::Server, None);
     loop {
-        socket.read().and_then(|frame| socket.send(frame)).map_err(io::Error::other)?;
+        socket
+            .read()
+            .and_then(|frame| socket.send(frame))
+            .map_err(io::Error::other)?;
     }
 }

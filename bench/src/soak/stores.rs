@@ -26,7 +26,11 @@ pub struct Pair {
 impl Pair {
     pub fn start() -> Self {
         let (primary, replica) = Redis::with_replica();
-        Self { address: Relay::to(primary.port), primary, replica }
+        Self {
+            address: Relay::to(primary.port),
+            primary,
+            replica,
+        }
     }
 }
 
@@ -44,7 +48,9 @@ impl Store for Pair {
         self.primary.hand_over_to(&self.replica);
         std::mem::swap(&mut self.primary, &mut self.replica);
         self.address.switch_to(self.primary.port);
-        (0..5).for_each(|_| pause());
+        for _ in 0..5 {
+            pause();
+        }
         self.primary.process.kill();
         pause();
         self.primary.restart_empty();
@@ -61,7 +67,10 @@ pub struct Cluster {
 impl Cluster {
     pub fn start() -> Self {
         let shards = Redis::cluster();
-        Self { replica: Redis::replica_in_cluster(&shards, 1), shards }
+        Self {
+            replica: Redis::replica_in_cluster(&shards, 1),
+            shards,
+        }
     }
 }
 
@@ -80,7 +89,9 @@ impl Store for Cluster {
         pause();
         self.replica.query::<()>("CLUSTER FAILOVER TAKEOVER");
         std::mem::swap(&mut self.shards[1], &mut self.replica);
-        (0..3).for_each(|_| pause());
+        for _ in 0..3 {
+            pause();
+        }
         self.replica.restart();
         self.replica.await_link();
     }

@@ -6,24 +6,34 @@
 //! store is healthy and a worker is overloaded, and no request may be decided without the store.
 
 mod checks;
+mod events;
 pub mod store;
+pub mod time;
 mod traffic;
 mod world;
 
-use dripgate::algorithm::{MILLISECOND_US, SECOND_US};
+use checks::{LAGGING_WORKER, POLITE_LIMITS};
+use events::Event;
+pub use events::{Exchange, Weather};
+use time::{MILLISECOND_US, SECOND_US};
 use traffic::{Span, add_burst, add_client, add_partitions, add_traffic};
-use world::{Event, START_US, WORKERS, World};
-pub use world::{Exchange, Weather};
+use world::{START_US, WORKERS, World};
 
-const STORM: Span = Span { start_us: START_US, duration_us: 12 * SECOND_US };
+const STORM: Span = Span {
+    start_us: START_US,
+    duration_us: 12 * SECOND_US,
+};
 /// Each part begins when the last one's partitions, lost calls and backoffs are over.
-const CALM: Span = Span { start_us: STORM.end_us() + 12 * SECOND_US, duration_us: 4 * SECOND_US };
-const FLOOD: Span = Span { start_us: CALM.end_us() + 8 * SECOND_US, duration_us: 10 * SECOND_US };
+const CALM: Span = Span {
+    start_us: STORM.end_us() + 12 * SECOND_US,
+    duration_us: 4 * SECOND_US,
+};
+const FLOOD: Span = Span {
+    start_us: CALM.end_us() + 8 * SECOND_US,
+    duration_us: 10 * SECOND_US,
+};
 /// It is long enough for a crashed proxy's slots to lapse.
 const REST_US: u64 = 35 * SECOND_US;
-
-/// The one worker that lags in the storm and in the flood.
-const LAGGING_WORKER: usize = 0;
 
 /// With `deny`, every admission has been through the store. The others count every request.
 const CONFIG: &str = "
@@ -81,10 +91,11 @@ const STORM_TRAFFIC: [(&str, u64, u32); 11] = [
     ("late", 200, 20),
     ("layered", 150, 20),
 ];
-const CALM_TRAFFIC: [(&str, u64, u32); 3] =
-    [("calm-leased", 900, 1), ("calm-late", 400, 20), ("calm-layered", 150, 20)];
-/// The clients of these limits keep within them, but send all their requests to one proxy.
-const POLITE_LIMITS: [&str; 4] = ["polite-bucket", "polite-window", "polite-sliding", "polite-log"];
+const CALM_TRAFFIC: [(&str, u64, u32); 3] = [
+    ("calm-leased", 900, 1),
+    ("calm-late", 400, 20),
+    ("calm-layered", 150, 20),
+];
 
 /// The fault rates of this seed's storm.
 pub fn weather(seed: u64) -> Weather {
@@ -128,19 +139,47 @@ fn add_storm(world: &mut World, proxies: usize, weather: Weather) {
     }
     for _ in 0..=proxies / 25 {
         // A proxy that crashed at once could take all the slots with it for the whole storm, which would test nothing.
-        let (proxy, at_us) = (world.any_proxy(), world.rng.u64(STORM.start_us + 2 * SECOND_US..STORM.end_us()));
+        let (proxy, at_us) = (
+            world.any_proxy(),
+            world
+                .rng
+                .u64(STORM.start_us + 2 * SECOND_US..STORM.end_us()),
+        );
         world.at(at_us, Event::Crash { proxy });
         world.at(at_us, Event::ScriptsFlushed);
     }
     for _ in 0..3 {
-        let (at_us, turn_us) = (STORM.any_time(world), world.rng.u64(10..100) * MILLISECOND_US);
-        world.at(at_us, Event::Lag { worker: LAGGING_WORKER, duration_us: SECOND_US, turn_us });
+        let (at_us, turn_us) = (
+            STORM.any_time(world),
+            world.rng.u64(10..100) * MILLISECOND_US,
+        );
+        world.at(
+            at_us,
+            Event::Lag {
+                worker: LAGGING_WORKER,
+                duration_us: SECOND_US,
+                turn_us,
+            },
+        );
     }
     for proxy in 1..3 {
         let at_us = STORM.start_us + world.rng.u64(2 * SECOND_US..5 * SECOND_US);
-        world.at(at_us, Event::Partition { proxy, duration_us: 4 * SECOND_US, silent: proxy == 1 });
+        world.at(
+            at_us,
+            Event::Partition {
+                proxy,
+                duration_us: 4 * SECOND_US,
+                silent: proxy == 1,
+            },
+        );
         for limit in POLITE_LIMITS {
-            add_client(world, limit, proxy * WORKERS, (12, 1_500 * MILLISECOND_US), STORM);
+            add_client(
+                world,
+                limit,
+                proxy * WORKERS,
+                (12, 1_500 * MILLISECOND_US),
+                STORM,
+            );
         }
     }
 }
@@ -152,41 +191,95 @@ fn add_calm(world: &mut World, proxies: usize) {
     add_partitions(world, proxies / 2 + 1, false, CALM);
     for proxy in 0..proxies {
         for limit in ["calm-login", "calm-slot"] {
-            add_client(world, limit, proxy * WORKERS, (1, 100 * MILLISECOND_US), CALM);
+            add_client(
+                world,
+                limit,
+                proxy * WORKERS,
+                (1, 100 * MILLISECOND_US),
+                CALM,
+            );
         }
     }
     let at_us = CALM.start_us + world.rng.u64(..SECOND_US);
-    world.at(at_us, Event::Partition { proxy: 0, duration_us: 2 * SECOND_US, silent: false });
+    world.at(
+        at_us,
+        Event::Partition {
+            proxy: 0,
+            duration_us: 2 * SECOND_US,
+            silent: false,
+        },
+    );
 }
 
 fn add_flood(world: &mut World) {
     let turn_us = world.rng.u64(10..150) * MILLISECOND_US;
-    world.at(FLOOD.start_us, Event::Lag { worker: LAGGING_WORKER, duration_us: FLOOD.duration_us, turn_us });
-    add_burst(world, "flood", LAGGING_WORKER, (0..3_000).map(|_| 0), FLOOD.start_us);
-    add_burst(world, "flood-keys", LAGGING_WORKER, 0..6_000, FLOOD.start_us);
+    world.at(
+        FLOOD.start_us,
+        Event::Lag {
+            worker: LAGGING_WORKER,
+            duration_us: FLOOD.duration_us,
+            turn_us,
+        },
+    );
+    add_burst(
+        world,
+        "flood",
+        LAGGING_WORKER,
+        (0..3_000).map(|_| 0),
+        FLOOD.start_us,
+    );
+    add_burst(
+        world,
+        "flood-keys",
+        LAGGING_WORKER,
+        0..6_000,
+        FLOOD.start_us,
+    );
 }
 
 /// How many of a busy key's requests a distant but healthy store counts, and how many there were.
 pub fn counted_at_distance(distance_us: u64) -> (u64, u64) {
     let mut world = World::new(1, 1, CONFIG);
-    world.at(START_US, Event::Weather(Weather { distance_us, ..Weather::default() }));
-    add_traffic(&mut world, ("tally", 500, 1), Span { start_us: START_US + SECOND_US, duration_us: SECOND_US });
+    world.at(
+        START_US,
+        Event::Weather(Weather {
+            distance_us,
+            ..Weather::default()
+        }),
+    );
+    add_traffic(
+        &mut world,
+        ("tally", 500, 1),
+        Span {
+            start_us: START_US + SECOND_US,
+            duration_us: SECOND_US,
+        },
+    );
     world.run_until(START_US + REST_US);
-    (world.store.spent("tally", world.now_us), world.exchanges.len() as u64)
+    (
+        world.store.spent("tally", world.now_us),
+        world.exchanges.len() as u64,
+    )
 }
 
 /// The commands a second that reach a Cluster from a healthy fleet under one generous limit, once it has settled.
 pub fn store_load(proxies: usize, requests_per_proxy_second: u64, keys: u32) -> u64 {
-    let config =
-        "{namespace: n, store: {cluster: c}, on_store_failure: deny, limits: {name: load, key: header.k, rate: 1e7/s}}";
+    let config = "{namespace: n, store: {cluster: c}, on_store_failure: deny, limits: {name: load, key: header.k, rate: 1e7/s}}";
     let (mut world, start_us) = (World::new(1, proxies, config), START_US + 40 * SECOND_US);
     world.store.is_cluster = true;
     // Heartbeats are up to 30 s apart, so an idle fleet needs the longer look.
-    let seconds = if requests_per_proxy_second == 0 { 60 } else { 1 };
+    let seconds = if requests_per_proxy_second == 0 {
+        60
+    } else {
+        1
+    };
     add_traffic(
         &mut world,
         ("load", proxies as u64 * requests_per_proxy_second, keys),
-        Span { start_us: start_us - SECOND_US / 2, duration_us: 3 * SECOND_US / 2 },
+        Span {
+            start_us: start_us - SECOND_US / 2,
+            duration_us: 3 * SECOND_US / 2,
+        },
     );
     world.run_until(start_us);
     let before = world.commands;

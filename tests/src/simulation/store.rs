@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use dripgate::algorithm::{Algorithm, Counter, Period, Rule, Step};
-use dripgate::redis::{decode_counter, encode_counter};
-use dripgate::store::slot;
+use dripgate_core::algorithm::{Algorithm, Ban, BanTrigger, Counter, Holder, Period, Rule, Step};
+use dripgate_core::store::cluster_slot;
+use dripgate_core::time::Duration;
+use dripgate_redis::{decode_counter, encode_counter};
+
+use super::time::counter_time;
 
 const SLOTS_PER_NODE: u64 = 5_462;
 
 /// One algorithm for each kind of counter, in their order.
-pub const KINDS: [Algorithm; 5] = [
+pub const KINDS: [Algorithm; dripgate_core::algorithm::MeterKind::ALL.len()] = [
     Algorithm::TokenBucket,
     Algorithm::FixedWindow,
     Algorithm::SlidingCounter,
@@ -21,7 +24,10 @@ pub const KINDS: [Algorithm; 5] = [
 pub fn commands(mut body: &[u8]) -> Vec<Vec<&[u8]>> {
     fn length(body: &mut &[u8]) -> usize {
         let end = body.iter().position(|byte| *byte == b'\r').unwrap();
-        str::from_utf8(&body.split_off(..end + 2).unwrap()[1..end]).unwrap().parse().unwrap()
+        str::from_utf8(&body.split_off(..end + 2).unwrap()[1..end])
+            .unwrap()
+            .parse()
+            .unwrap()
     }
     let mut commands = Vec::new();
     while !body.is_empty() {
@@ -29,7 +35,11 @@ pub fn commands(mut body: &[u8]) -> Vec<Vec<&[u8]>> {
             let length = length(body);
             &body.split_off(..length + 2).unwrap()[..length]
         };
-        commands.push((0..length(&mut body)).map(|_| argument(&mut body)).collect());
+        commands.push(
+            (0..length(&mut body))
+                .map(|_| argument(&mut body))
+                .collect(),
+        );
     }
     commands
 }
@@ -56,27 +66,79 @@ impl CounterCommand {
         let (keys, [numbers]) = split(command) else {
             return None;
         };
-        let mut numbers = numbers.as_chunks().0.iter().map(|bytes| f64::from_le_bytes(*bytes) as u64);
+        let mut numbers = numbers
+            .as_chunks()
+            .0
+            .iter()
+            .map(|bytes| f64::from_le_bytes(*bytes) as u64);
         let mut next = || numbers.next().unwrap();
         let (deadline_us, holder, counters) = (next(), next(), next() as usize);
         let change = |key: &&[u8]| {
             let (algorithm, steps) = (KINDS[next() as usize - 1], next());
-            let step = |_| {
-                let [code, units, extra, count, period_us, capacity, _, ban_us, _, _] = [(); 10].map(|()| next());
-                let (period, queue) =
-                    (Period::from_us(period_us), if code <= 1 { (extra - capacity).div_ceil(units) } else { 0 });
-                let step = Step::from_numbers([code.max(1), units, extra]).unwrap();
-                (Rule { algorithm, count, period, capacity, queue, ban_us, bans_on_refusal: code == 0 }, step)
-            };
-            Change { key: String::from_utf8_lossy(key).into(), steps: (0..steps).map(step).collect() }
+            let step = |_| read_step(algorithm, [(); 10].map(|()| next()));
+            Change {
+                key: String::from_utf8_lossy(key).into(),
+                steps: (0..steps).map(step).collect(),
+            }
         };
-        Some(Self { deadline_us, holder, changes: keys[keys.len() - counters..].iter().map(change).collect() })
+        Some(Self {
+            deadline_us,
+            holder,
+            changes: keys[keys.len() - counters..].iter().map(change).collect(),
+        })
     }
+}
+
+fn read_step(algorithm: Algorithm, numbers: [u64; 10]) -> (Rule, Step) {
+    let [
+        code,
+        units,
+        argument,
+        count,
+        period_us,
+        capacity,
+        _,
+        ban_us,
+        _,
+        _,
+    ] = numbers;
+    let period = Period::from_stored_length(Duration::from_micros(period_us));
+    // A take has the code 0 if a refusal bans, and its argument is the most that may be spent.
+    let queue = if code <= 1 {
+        (argument - capacity).div_ceil(units)
+    } else {
+        0
+    };
+    let trigger = if code == 0 {
+        BanTrigger::Refusal
+    } else {
+        BanTrigger::Strikes
+    };
+    let ban = (ban_us > 0).then_some(Ban {
+        duration: Duration::from_micros(ban_us),
+        trigger,
+    });
+    let step = Step::from_numbers([code.max(1), units, argument]).unwrap();
+    (
+        Rule {
+            algorithm,
+            count,
+            period,
+            capacity,
+            queue,
+            ban,
+        },
+        step,
+    )
 }
 
 fn write_answer(reply: &mut Vec<u8>, numbers: &[u64], before: &[u8]) {
     reply.extend(format!("${}\r\n", 8 * numbers.len() + before.len()).bytes());
-    reply.extend(numbers.iter().flat_map(|number| (*number as f64).to_le_bytes()));
+    reply.extend(
+        numbers
+            .iter()
+            .flat_map(|number| (*number as f64).to_le_bytes()),
+    );
     reply.extend([before, b"\r\n"].concat());
 }
 
@@ -96,8 +158,13 @@ pub struct Store {
 impl Store {
     /// The units spent in all the counters of a limit.
     pub fn spent(&self, limit: &str, now_us: u64) -> u64 {
-        let of_limit = self.counters.iter().filter(|(key, _)| key.split(':').nth(2) == Some(limit));
-        of_limit.map(|(_, stored)| decode_counter(stored).unwrap().spent(now_us)).sum()
+        let of_limit = self
+            .counters
+            .iter()
+            .filter(|(key, _)| key.split(':').nth(2) == Some(limit));
+        of_limit
+            .map(|(_, stored)| decode_counter(stored).unwrap().spent(counter_time(now_us)))
+            .sum()
     }
 
     /// Carries out the command, and appends its reply.
@@ -107,7 +174,9 @@ impl Store {
         let is_for_one_server = keys.len() > arguments.len();
         let error = match command[0] {
             _ if keys[0].starts_with(b"seeds:") => Some("UNCHANGED Envoy has no route to seeds"),
-            _ if self.is_cluster && is_for_one_server => Some("CROSSSLOT Keys in request don't hash to the same slot"),
+            _ if self.is_cluster && is_for_one_server => {
+                Some("CROSSSLOT Keys in request don't hash to the same slot")
+            }
             b"EVALSHA" if !self.has_script => Some("NOSCRIPT No matching script."),
             _ => None,
         };
@@ -115,7 +184,12 @@ impl Store {
             reply.extend(format!("-{error}\r\n").bytes());
             return;
         }
-        let Some(CounterCommand { deadline_us, holder, changes }) = CounterCommand::read(command) else {
+        let Some(CounterCommand {
+            deadline_us,
+            holder,
+            changes,
+        }) = CounterCommand::read(command)
+        else {
             let count = self.heartbeat(keys[usize::from(is_for_one_server)], arguments, now_us);
             write_answer(reply, &[now_us, count, 0], &[]);
             return;
@@ -127,7 +201,11 @@ impl Store {
         }
         reply.extend(format!("*{}\r\n", changes.len()).bytes());
         for change in changes {
-            let node = if self.is_cluster { 2 + u64::from(slot(&change.key)) / SLOTS_PER_NODE } else { 1 };
+            let node = if self.is_cluster {
+                2 + u64::from(cluster_slot(&change.key)) / SLOTS_PER_NODE
+            } else {
+                1
+            };
             write_answer(reply, &[now_us, node], &self.apply(change, holder, now_us));
         }
     }
@@ -146,17 +224,21 @@ impl Store {
     /// Returns what was stored before.
     fn apply(&mut self, Change { key, steps }: Change, holder: u64, now_us: u64) -> Vec<u8> {
         let before = self.counters.remove(&key).unwrap_or_default();
-        let mut counter = decode_counter(&before).unwrap_or_else(|| Counter::new(&steps[0].0, now_us));
-        let was_banned = counter.ban_left_us(now_us) > 0;
+        let now = counter_time(now_us);
+        let mut counter = decode_counter(&before).unwrap_or_else(|| Counter::new(&steps[0].0, now));
+        let was_banned = counter.ban_left(now).is_some();
         for (rule, step) in steps {
-            if !(self.loses_settlements && matches!(step, Step::Refund { .. } | Step::Overdraw { .. })) {
-                counter.apply(step, &rule, holder, now_us);
+            if !(self.loses_settlements
+                && matches!(step, Step::Refund { .. } | Step::Overdraw { .. }))
+            {
+                counter.apply(step, &rule, Holder(holder), now);
             }
         }
-        if !was_banned && counter.ban_left_us(now_us) > 0 {
-            self.bans.push((key.clone(), now_us, now_us + counter.ban_left_us(now_us)));
+        if !was_banned && let Some(left) = counter.ban_left(now) {
+            self.bans
+                .push((key.clone(), now_us, now_us + left.as_micros()));
         }
-        if counter.expiry_us() > now_us {
+        if !counter.time_to_live(now).is_zero() {
             self.counters.insert(key, encode_counter(&counter));
         }
         before

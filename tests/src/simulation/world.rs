@@ -1,17 +1,18 @@
 //! A fleet of the product's own limiters, a network and a store, in virtual time.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::sync::Arc;
 
-use dripgate::algorithm::{MILLISECOND_US, SECOND_US};
-use dripgate::config::{Config, Policy};
-use dripgate::fleet::CallId;
-use dripgate::host::{MemoryHost, Metric};
-use dripgate::limiter::{Action, Decision, Limiter};
-use dripgate::redis::{CallError, Encoder, Expected};
-use dripgate::request::{Reader, Request};
-use dripgate::store::CALL_GRACE_US;
+use super::time::{MILLISECOND_US, SECOND_US};
+use dripgate::{CallError, MemoryVm, read_call};
+use dripgate_core::host::Metric;
+use dripgate_core::limiter::Decision;
+use dripgate_core::policy::Policy;
+use dripgate_core::store::{CALL_GRACE, CallId};
+use dripgate_core::time::{Duration, Instant, UnixTime};
+use dripgate_redis::{Encoder, Expected};
 
+use super::events::{Event, Exchange, Weather, WorkerEvent};
 use super::store::{self, Change, CounterCommand, Store};
 
 /// The store's clock at the start: 01:00 UTC on 1 January 2027.
@@ -23,86 +24,8 @@ pub const WORKERS: usize = 2;
 /// How many turns of a worker's event loop a call takes, each way.
 const TURNS_EACH_WAY: u64 = 3;
 
-/// What goes wrong with calls, in thousandths of them.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Weather {
-    pub lost_calls: u32,
-    pub lost_replies: u32,
-    /// Up to three timeouts late, each way.
-    pub slow: u32,
-    /// Not a share: what every call takes more, each way.
-    pub distance_us: u64,
-    /// Carried out twice, which no real network does: it shows that the checks can fail.
-    pub doubled: u32,
-    /// Not a share either: the store leaves out every settlement, to show the same.
-    pub loses_settlements: bool,
-}
-
-/// One request and what became of it, on the store's clock.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Exchange {
-    /// Its path is `/` and this, which is also the name of a limit that it meets.
-    pub limit: &'static str,
-    pub key: u32,
-    pub status: u16,
-    pub final_cost: u64,
-    pub duration_us: u64,
-    pub arrived_us: u64,
-    pub answered_us: Option<u64>,
-    pub admitted: bool,
-    /// The wait that its refusal named.
-    pub retry_us: Option<u64>,
-    pub ended_us: Option<u64>,
-    /// Its proxy crashed afterwards, perhaps with something that the store had yet to hear.
-    pub crashed: bool,
-    pub worker: usize,
-}
-
-pub enum Event {
-    Request(Exchange),
-    /// With `silent`, calls time out; otherwise Envoy knows at once that they cannot be made.
-    Partition {
-        proxy: usize,
-        duration_us: u64,
-        silent: bool,
-    },
-    Crash {
-        proxy: usize,
-    },
-    /// A config push, once the worker's streams and calls have ended.
-    Push {
-        worker: usize,
-    },
-    /// The worker is so busy that each turn of its event loop takes `turn_us`.
-    Lag {
-        worker: usize,
-        duration_us: u64,
-        turn_us: u64,
-    },
-    Weather(Weather),
-    ScriptsFlushed,
-    /// For a worker in one life of its proxy.
-    Worker {
-        worker: usize,
-        life: u64,
-        event: WorkerEvent,
-    },
-    Arrival {
-        worker: usize,
-        life: u64,
-        call: u64,
-        body: Vec<u8>,
-    },
-}
-
-pub enum WorkerEvent {
-    Tick { for_us: u64 },
-    Reply(u64, Result<Vec<u8>, CallError>),
-    End(usize),
-}
-
 struct Worker {
-    limiter: Limiter,
+    filter: dripgate::Worker,
     /// The calls in flight, by the world's own number for each.
     calls: BTreeMap<u64, Call>,
     tick_us: u64,
@@ -117,7 +40,7 @@ struct Call {
 }
 
 struct Proxy {
-    host: Rc<MemoryHost>,
+    vm: MemoryVm,
     /// The store's time at which its monotonic clock read 0.
     booted_us: u64,
     life: u64,
@@ -136,7 +59,7 @@ pub struct World {
     /// Each config push's worker and time.
     pub pushes: Vec<(usize, u64)>,
     encoder: Encoder,
-    policy: Rc<Policy>,
+    policy: Arc<Policy>,
     proxies: Vec<Proxy>,
     weather: Weather,
     events: BTreeMap<(u64, u64), Event>,
@@ -145,9 +68,7 @@ pub struct World {
 
 impl World {
     pub fn new(seed: u64, proxies: usize, config: &str) -> Self {
-        let Config::Filter(policy) = Config::from_value(crate::yaml(config)).unwrap() else {
-            panic!("not a filter's config")
-        };
+        let policy = crate::policy(config);
         let mut world = Self {
             rng: fastrand::Rng::with_seed(seed),
             now_us: START_US,
@@ -156,31 +77,42 @@ impl World {
             commands: 0,
             units_in_doubt: BTreeMap::new(),
             pushes: Vec::new(),
-            encoder: Encoder::new(policy.namespace.as_ref().unwrap(), policy.digest_key),
-            policy: Rc::new(*policy),
+            encoder: Encoder::new(policy.store_namespace(), policy.digest_key),
+            policy: Arc::new(policy),
             proxies: Vec::new(),
             weather: Weather::default(),
             events: BTreeMap::new(),
             serial: 0,
         };
         world.proxies = (0..proxies).map(|_| world.boot()).collect();
-        (0..proxies * WORKERS).for_each(|worker| world.drive(worker));
+        for worker in 0..proxies * WORKERS {
+            world.drive(worker);
+        }
         world
     }
 
     /// Each proxy's wall clock is up to five seconds off.
     fn boot(&mut self) -> Proxy {
-        let (host, booted_us) =
-            (Rc::new(MemoryHost::new(self.rng.u64(..))), self.now_us - self.rng.u64(..1_000 * SECOND_US));
-        host.monotonic_us.set(self.now_us - booted_us);
-        host.wall_offset_us.set(booted_us.cast_signed() + self.rng.i64(-5_000_000..5_000_000));
+        let vm = MemoryVm::new(self.rng.u64(..));
+        let booted_us = self.now_us - self.rng.u64(..1_000 * SECOND_US);
+        let skew_us = self.rng.i64(-5_000_000..5_000_000);
+        vm.clock.set(Instant::from_micros(self.now_us - booted_us));
+        vm.clock.set_unix(UnixTime::from_micros(
+            self.now_us.saturating_add_signed(skew_us),
+        ));
         let workers = [(); WORKERS].map(|()| Worker {
-            limiter: Limiter::new(self.policy.clone(), "", host.clone()),
+            filter: dripgate::Worker::new(self.policy.clone(), "", vm.vm()),
             calls: BTreeMap::new(),
             tick_us: u64::MAX,
             lag: (0, 0),
         });
-        Proxy { host, booted_us, life: self.rng.u64(..), cut: (0, false), workers }
+        Proxy {
+            vm,
+            booted_us,
+            life: self.rng.u64(..),
+            cut: (0, false),
+            workers,
+        }
     }
 
     pub fn any_proxy(&mut self) -> usize {
@@ -197,33 +129,55 @@ impl World {
     }
 
     fn later(&mut self, worker: usize, delay_us: u64, event: WorkerEvent) {
-        self.at(self.now_us + delay_us, Event::Worker { worker, life: self.proxies[worker / WORKERS].life, event });
+        self.at(
+            self.now_us + delay_us,
+            Event::Worker {
+                worker,
+                life: self.proxies[worker / WORKERS].life,
+                event,
+            },
+        );
     }
 
     pub fn run_until(&mut self, end_us: u64) {
-        while let Some(next) = self.events.first_entry().filter(|next| next.key().0 <= end_us) {
+        while let Some(next) = self
+            .events
+            .first_entry()
+            .filter(|next| next.key().0 <= end_us)
+        {
             let event;
             ((self.now_us, _), event) = next.remove_entry();
             match event {
                 Event::Request(exchange) => self.request(exchange),
-                Event::Partition { proxy, duration_us, silent } => {
-                    self.proxies[proxy].cut = (self.now_us + duration_us, silent)
-                }
+                Event::Partition {
+                    proxy,
+                    duration_us,
+                    silent,
+                } => self.proxies[proxy].cut = (self.now_us + duration_us, silent),
                 Event::Crash { proxy } => self.crash(proxy),
                 Event::Push { worker } => self.push(worker),
-                Event::Lag { worker, duration_us, turn_us } => {
-                    self.worker(worker).lag = (self.now_us + duration_us, turn_us)
-                }
+                Event::Lag {
+                    worker,
+                    duration_us,
+                    turn_us,
+                } => self.worker(worker).lag = (self.now_us + duration_us, turn_us),
                 Event::Weather(weather) => {
                     self.weather = weather;
                     self.store.loses_settlements = weather.loses_settlements;
                 }
                 Event::ScriptsFlushed => self.store.has_script = false,
-                Event::Worker { worker, life, event } if self.proxies[worker / WORKERS].life == life => {
-                    self.handle(worker, event)
-                }
+                Event::Worker {
+                    worker,
+                    life,
+                    event,
+                } if self.proxies[worker / WORKERS].life == life => self.handle(worker, event),
                 Event::Worker { .. } => {}
-                Event::Arrival { worker, life, call, body } => self.execute(worker, life, call, &body),
+                Event::Arrival {
+                    worker,
+                    life,
+                    call,
+                    body,
+                } => self.execute(worker, life, call, &body),
             }
         }
         self.now_us = end_us;
@@ -231,7 +185,10 @@ impl World {
 
     fn worker(&mut self, worker: usize) -> &mut Worker {
         let proxy = &mut self.proxies[worker / WORKERS];
-        proxy.host.monotonic_us.set(self.now_us - proxy.booted_us);
+        proxy
+            .vm
+            .clock
+            .set(Instant::from_micros(self.now_us - proxy.booted_us));
         &mut proxy.workers[worker % WORKERS]
     }
 
@@ -243,51 +200,78 @@ impl World {
 
     /// How many requests the proxies that are running have decided without the store.
     pub fn fallbacks(&self) -> u64 {
-        self.proxies.iter().map(|proxy| proxy.host.metric(Metric::StoreFallback)).sum()
+        self.proxies
+            .iter()
+            .map(|proxy| proxy.vm.metrics.get(Metric::StoreFallback))
+            .sum()
     }
 
     fn crash(&mut self, proxy: usize) {
-        for exchange in self.exchanges.iter_mut().filter(|exchange| exchange.worker / WORKERS == proxy) {
+        for exchange in self
+            .exchanges
+            .iter_mut()
+            .filter(|exchange| exchange.worker / WORKERS == proxy)
+        {
             exchange.crashed = true;
             exchange.ended_us.get_or_insert(self.now_us);
         }
         self.proxies[proxy] = self.boot();
-        (proxy * WORKERS..(proxy + 1) * WORKERS).for_each(|worker| self.drive(worker));
+        for worker in proxy * WORKERS..(proxy + 1) * WORKERS {
+            self.drive(worker);
+        }
     }
 
     fn push(&mut self, worker: usize) {
-        let is_busy = self.exchanges.iter().any(|exchange| exchange.worker == worker && exchange.ended_us.is_none());
+        let is_busy = self
+            .exchanges
+            .iter()
+            .any(|exchange| exchange.worker == worker && exchange.ended_us.is_none());
         if is_busy || !self.worker(worker).calls.is_empty() {
             return self.at(self.now_us + 50 * MILLISECOND_US, Event::Push { worker });
         }
         self.pushes.push((worker, self.now_us));
-        let next = Limiter::new(self.policy.clone(), "", self.proxies[worker / WORKERS].host.clone());
-        std::mem::replace(&mut self.worker(worker).limiter, next).close();
+        let next = dripgate::Worker::new(
+            self.policy.clone(),
+            "",
+            self.proxies[worker / WORKERS].vm.vm(),
+        );
+        std::mem::replace(&mut self.worker(worker).filter, next).close();
         self.drive(worker);
     }
 
     fn request(&mut self, exchange: Exchange) {
-        let (id, worker, policy) = (self.exchanges.len(), exchange.worker, self.policy.clone());
+        let (id, worker) = (self.exchanges.len(), exchange.worker);
         let (path, key) = (format!("/{}", exchange.limit), exchange.key.to_string());
-        self.exchanges.push(Exchange { arrived_us: self.now_us, ..exchange });
+        self.exchanges.push(Exchange {
+            arrived_us: self.now_us,
+            ..exchange
+        });
         let headers = [(&b":path"[..], path.as_bytes()), (b"k", key.as_bytes())];
-        let reader = Reader::new(&policy.attributes, Request { headers: &headers, properties: &|_| None });
-        let decision = self.worker(worker).limiter.on_request(id as u32, &reader);
+        let (decision, _) = self
+            .worker(worker)
+            .filter
+            .on_request(id as u32, &headers, &|_| None);
         self.answer(id, &decision);
         self.drive(worker);
     }
 
     fn answer(&mut self, id: usize, decision: &Decision) {
-        if matches!(decision.action, Action::Wait) {
+        if matches!(decision, Decision::Wait) {
             return;
         }
         let exchange = &mut self.exchanges[id];
-        assert!(exchange.answered_us.replace(self.now_us).is_none(), "answered twice");
-        exchange.admitted = !matches!(decision.action, Action::Refuse(_));
-        if let Action::Refuse(refusal) = &decision.action {
-            exchange.retry_us = refusal.retry_us;
+        assert!(
+            exchange.answered_us.replace(self.now_us).is_none(),
+            "answered twice"
+        );
+        exchange.admitted = !matches!(decision, Decision::Refuse(_));
+        if let Decision::Refuse(refusal) = decision {
+            exchange.retry_us = refusal.retry_after.map(Duration::as_micros);
         }
-        let (worker, duration_us) = (exchange.worker, exchange.duration_us * u64::from(exchange.admitted));
+        let (worker, duration_us) = (
+            exchange.worker,
+            exchange.duration_us * u64::from(exchange.admitted),
+        );
         self.later(worker, duration_us, WorkerEvent::End(id));
     }
 
@@ -295,7 +279,7 @@ impl World {
         match event {
             WorkerEvent::Tick { for_us } if self.worker(number).tick_us == for_us => {
                 self.worker(number).tick_us = u64::MAX;
-                self.worker(number).limiter.on_tick();
+                self.worker(number).filter.on_tick();
             }
             // Whichever comes first, the reply or its timeout.
             WorkerEvent::Reply(token, reply) => {
@@ -305,17 +289,30 @@ impl World {
                 if reply == Err(CallError::TimedOut) {
                     self.note_doubt(&call.body);
                 }
-                let results = call.expected.read(reply.as_deref().map_err(|error| *error));
-                self.worker(number).limiter.on_reply(call.id, results);
+                let results = read_call(call.expected, reply.as_deref().map_err(|error| *error));
+                self.worker(number)
+                    .filter
+                    .limiter
+                    .on_reply(call.id, results);
             }
             WorkerEvent::End(id) => {
                 self.exchanges[id].ended_us = Some(self.now_us);
-                let Exchange { status, final_cost, .. } = self.exchanges[id];
-                let limiter = &mut self.worker(number).limiter;
-                limiter.on_response(id as u32, &|name| {
-                    Some(if name == ":status" { status.into() } else { final_cost }.to_string().into())
+                let Exchange {
+                    status, final_cost, ..
+                } = self.exchanges[id];
+                let filter = &mut self.worker(number).filter;
+                filter.limiter.on_response(id as u32, &|name| {
+                    Some(
+                        if name == ":status" {
+                            status.into()
+                        } else {
+                            final_cost
+                        }
+                        .to_string()
+                        .into(),
+                    )
                 });
-                limiter.on_end(id as u32, &|_| Some("via_upstream".into()));
+                filter.on_end(id as u32, &|_| Some("via_upstream".into()));
             }
             _ => return,
         }
@@ -325,32 +322,64 @@ impl World {
     /// Does for a worker what the plugin does.
     fn drive(&mut self, worker: usize) {
         self.worker(worker);
-        while let Some((id, request)) = self.proxies[worker / WORKERS].workers[worker % WORKERS].limiter.poll_call() {
+        while let Some((id, request)) = self.proxies[worker / WORKERS].workers[worker % WORKERS]
+            .filter
+            .limiter
+            .poll_call()
+        {
             let (token, commands) = (self.serial, self.encoder.encode(request));
-            self.worker(worker)
-                .calls
-                .insert(token, Call { id, expected: commands.expected, body: commands.bytes.clone() });
-            let Proxy { cut: (cut_until_us, silent), life, .. } = self.proxies[worker / WORKERS];
+            self.worker(worker).calls.insert(
+                token,
+                Call {
+                    id,
+                    expected: commands.expected,
+                    body: commands.bytes.clone(),
+                },
+            );
+            let Proxy {
+                cut: (cut_until_us, silent),
+                life,
+                ..
+            } = self.proxies[worker / WORKERS];
             if self.now_us < cut_until_us && !silent {
-                self.later(worker, 0, WorkerEvent::Reply(token, Err(CallError::NotSent)));
+                self.later(
+                    worker,
+                    0,
+                    WorkerEvent::Reply(token, Err(CallError::NotSent)),
+                );
                 continue;
             }
-            self.later(worker, TIMEOUT_US + CALL_GRACE_US, WorkerEvent::Reply(token, Err(CallError::TimedOut)));
+            self.later(
+                worker,
+                TIMEOUT_US + CALL_GRACE.as_micros(),
+                WorkerEvent::Reply(token, Err(CallError::TimedOut)),
+            );
             if self.now_us < cut_until_us || self.happens(self.weather.lost_calls) {
                 continue;
             }
             for _ in 0..=u8::from(self.happens(self.weather.doubled)) {
                 let arrival_us = self.now_us + self.latency_us(worker);
-                self.at(arrival_us, Event::Arrival { worker, life, call: token, body: commands.bytes.clone() });
+                self.at(
+                    arrival_us,
+                    Event::Arrival {
+                        worker,
+                        life,
+                        call: token,
+                        body: commands.bytes.clone(),
+                    },
+                );
             }
         }
-        while let Some((id, decision)) = self.worker(worker).limiter.poll_decision() {
+        while let Some((id, decision, _)) = self.worker(worker).filter.limiter.poll_decision() {
             self.answer(id as usize, &decision);
         }
-        let wake_us = self.worker(worker).limiter.wake_at_us() + self.proxies[worker / WORKERS].booted_us;
+        let wake_us = self.worker(worker).filter.wake_at().as_micros()
+            + self.proxies[worker / WORKERS].booted_us;
         if wake_us < self.worker(worker).tick_us {
             self.worker(worker).tick_us = wake_us;
-            let delay_us = wake_us.saturating_sub(self.now_us) + self.rng.u64(..TICK_US) + self.turn_us(worker);
+            let delay_us = wake_us.saturating_sub(self.now_us)
+                + self.rng.u64(..TICK_US)
+                + self.turn_us(worker);
             self.later(worker, delay_us, WorkerEvent::Tick { for_us: wake_us });
         }
     }
@@ -363,17 +392,29 @@ impl World {
         }
         if !self.happens(self.weather.lost_replies) {
             let arrival_us = self.now_us + self.latency_us(worker);
-            self.at(arrival_us, Event::Worker { worker, life, event: WorkerEvent::Reply(call, Ok(reply)) });
+            self.at(
+                arrival_us,
+                Event::Worker {
+                    worker,
+                    life,
+                    event: WorkerEvent::Reply(call, Ok(reply)),
+                },
+            );
         }
     }
 
     fn note_doubt(&mut self, body: &[u8]) {
         let commands = store::commands(body);
-        let changes =
-            commands.iter().filter_map(|command| CounterCommand::read(command)).flat_map(|command| command.changes);
+        let changes = commands
+            .iter()
+            .filter_map(|command| CounterCommand::read(command))
+            .flat_map(|command| command.changes);
         for Change { key, steps } in changes {
             let units: u64 = steps.iter().map(|(_, step)| step.to_numbers()[1]).sum();
-            *self.units_in_doubt.entry(key.split(':').nth(2).unwrap().into()).or_default() += units;
+            *self
+                .units_in_doubt
+                .entry(key.split(':').nth(2).unwrap().into())
+                .or_default() += units;
         }
     }
 

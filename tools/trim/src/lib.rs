@@ -46,8 +46,13 @@ pub fn trim(linked: &[u8]) -> Result<Vec<u8>, Box<dyn Error>> {
                 return Err(format!("the module lacks one of these exports: {KEPT:?}").into());
             }
             module.section(&kept);
-        } else if let Some((id, range)) = payload.as_section().filter(|(id, _)| *id != CUSTOM_SECTION) {
-            module.section(&RawSection { id, data: &linked[range.start as usize..range.end as usize] });
+        } else if let Some((id, range)) =
+            payload.as_section().filter(|(id, _)| *id != CUSTOM_SECTION)
+        {
+            module.section(&RawSection {
+                id,
+                data: &linked[range.start as usize..range.end as usize],
+            });
         }
     }
     Ok(module.finish())

@@ -1,0 +1,137 @@
+//! A request as the command line gives it, in curl's manner.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, Result, anyhow, bail};
+use dripgate_core::memory::FixedMetadata;
+use dripgate_core::policy::Policy;
+use dripgate_core::request::{Attribute, Reader, Request};
+use serde_json::{Value, json};
+
+#[derive(clap::Args)]
+pub struct RequestArguments {
+    /// A URL, or a path alone
+    #[arg(default_value = "/")]
+    url: String,
+    /// The method
+    #[arg(
+        short = 'X',
+        long = "request",
+        value_name = "METHOD",
+        default_value = "GET"
+    )]
+    method: String,
+    /// A header, as 'name: value'
+    #[arg(short = 'H', long = "header", value_name = "LINE")]
+    headers: Vec<String>,
+    /// Cookies, as 'a=1; b=2'
+    #[arg(short = 'b', long = "cookie")]
+    cookies: Vec<String>,
+    /// The client's address, as client_ip would find it
+    #[arg(long)]
+    ip: Option<IpAddr>,
+    /// What Envoy knows: jwt.sub=alice, peer=spiffe://…, route=api or property.a.b=1. A value may be JSON
+    #[arg(short = 'a', long = "attribute", value_name = "NAME=VALUE")]
+    attributes: Vec<String>,
+}
+
+impl RequestArguments {
+    pub fn with_reader<T>(&self, policy: &Policy, read: impl FnOnce(&Reader) -> T) -> Result<T> {
+        let lines = self.header_lines()?;
+        let headers: Vec<_> = lines
+            .iter()
+            .map(|(name, value)| (name.as_bytes(), value.as_bytes()))
+            .collect();
+        let metadata = self.metadata()?;
+        let reader = Reader::new(
+            &policy.attributes,
+            Request {
+                headers: &headers,
+                metadata: &metadata,
+            },
+        );
+        if let Some(ip) = self.ip {
+            reader.assume_address(ip);
+        }
+        Ok(read(&reader))
+    }
+
+    fn metadata(&self) -> Result<FixedMetadata> {
+        let mut metadata = FixedMetadata::default();
+        for given in &self.attributes {
+            let (name, text) = given
+                .split_once('=')
+                .with_context(|| format!("--attribute {given}: write NAME=VALUE"))?;
+            let attribute = name
+                .parse()
+                .map_err(|problem| anyhow!("--attribute {name}: {problem}"))?;
+            let field = match &attribute {
+                Attribute::Jwt(path) => nested(&mut metadata.claims, path),
+                Attribute::Property(path) => nested(&mut metadata.properties, path),
+                Attribute::Peer => &mut metadata.peer,
+                Attribute::Route => &mut metadata.route,
+                Attribute::Ip
+                | Attribute::Header(_)
+                | Attribute::Query(_)
+                | Attribute::Cookie(_)
+                | Attribute::Path
+                | Attribute::PathSegment(_)
+                | Attribute::Method
+                | Attribute::Host
+                | Attribute::AnyCase(_) => bail!(
+                    "--attribute {name}: give this one in the URL, or with -X, -H, -b or --ip"
+                ),
+            };
+            *field = match serde_json::from_str(text) {
+                // A long number would lose digits as a double, and as text it names the same client.
+                Ok(Value::Number(_)) | Err(_) => text.into(),
+                Ok(value) => value,
+            };
+        }
+        Ok(metadata)
+    }
+
+    fn header_lines(&self) -> Result<Vec<(String, String)>> {
+        let rest = match self.url.split_once("://") {
+            Some((scheme, rest)) if !scheme.contains(['/', '?']) => rest,
+            _ => &self.url,
+        };
+        let (mut host, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        let path = if path.starts_with('/') {
+            path.into()
+        } else {
+            format!("/{path}")
+        };
+        let mut lines = vec![
+            (":method".into(), self.method.clone()),
+            (":path".into(), path),
+        ];
+        for line in &self.headers {
+            let (name, value) = line
+                .split_once(':')
+                .with_context(|| format!("--header {line}: write 'name: value'"))?;
+            let name = name.trim().to_ascii_lowercase();
+            if name == "host" {
+                host = value.trim();
+            } else {
+                lines.push((name, value.trim().into()));
+            }
+        }
+        lines.push((":authority".into(), host.into()));
+        for cookie in &self.cookies {
+            lines.push(("cookie".into(), cookie.clone()));
+        }
+        Ok(lines)
+    }
+}
+
+/// Returns the field at this path, and makes the objects that lead to it.
+fn nested<'a>(mut value: &'a mut Value, path: &[String]) -> &'a mut Value {
+    for name in path {
+        if !value.is_object() {
+            *value = json!({});
+        }
+        value = &mut value[name];
+    }
+    value
+}

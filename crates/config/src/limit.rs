@@ -1,0 +1,320 @@
+//! Checks one limit, and compiles it.
+
+use std::hash::Hasher;
+use std::ops::RangeInclusive;
+
+use dripgate_core::algorithm::{Algorithm, Ban, BanTrigger, Period};
+use dripgate_core::policy::{
+    Amount, Count, FinalCost, Limit, OnStoreFailure, QuotaStyle, QuotaStyles, RefusalSettings,
+    Scope, Terms,
+};
+use dripgate_core::request::{Attribute, AttributeId, Attributes, Index, MissingKey};
+use siphasher::sip::SipHasher13;
+
+use crate::choice::{Mode, ScopeChoice};
+use crate::document::{self, Document};
+use crate::error::{ConfigError, Field};
+use crate::matches::{self, MatchCompiler};
+use crate::response::{quota_styles, refusal_settings};
+use crate::scalar::{KeyPart, Scalar, given};
+use crate::terms::TermsCompiler;
+use crate::text::safe_name;
+
+const MAX_KEY_PARTS: usize = 8;
+const MAX_STATUSES: usize = 100;
+
+pub const NO_STORE: &str = "needs a store; add `store` at the top level, or remove this";
+
+/// A limit has these top-level settings unless it replaces them.
+pub struct Inherited {
+    mode: Mode,
+    refusal: RefusalSettings,
+    quota_styles: QuotaStyles,
+    on_store_failure: Option<OnStoreFailure>,
+    has_store: bool,
+}
+
+impl Inherited {
+    pub fn new(document: &Document) -> Result<Self, ConfigError> {
+        Ok(Self {
+            mode: given(&document.mode).unwrap_or(Mode::Enforce),
+            refusal: refusal_settings(
+                &document.response,
+                &RefusalSettings::default(),
+                &Field::ROOT,
+            )?,
+            quota_styles: quota_styles(
+                &document.quota_headers,
+                &[QuotaStyle::XRatelimit],
+                &Field::ROOT,
+            )?,
+            on_store_failure: given(&document.on_store_failure),
+            has_store: document.store.is_some(),
+        })
+    }
+}
+
+pub fn compile(
+    written: &document::Limit,
+    field: &Field,
+    inherited: &Inherited,
+    matches: &mut MatchCompiler,
+) -> Result<Limit, ConfigError> {
+    let Some(Scalar(name)) = &written.name else {
+        return Err(field
+            .key("name")
+            .error("is required; it identifies the limit's counters and metrics"));
+    };
+    let name = safe_name(name, "", &field.key("name"))?;
+    let algorithm = given(&written.algorithm).unwrap_or(Algorithm::TokenBucket);
+    let key = key(written, field, matches)?;
+
+    let mut compiler = TermsCompiler {
+        algorithm,
+        matches,
+        window: None,
+    };
+    let terms = compiler.limit(written, field)?;
+    let (overrides, distinct_terms) = compiler.overrides(written, terms, field)?;
+    let window = compiler.window;
+
+    refuse_self_cancelling(written, field)?;
+    let ban = ban(written, &key, &matches.attributes, field)?;
+    refuse_late_counts_for_slots(written, algorithm, field)?;
+    let count_status = count_status(written, field)?;
+    Ok(Limit {
+        identity: identity(&name, algorithm, window, &key, &matches.attributes),
+        numbers: numbers_hash(&terms, &distinct_terms, ban, &matches.attributes),
+        name,
+        algorithm,
+        key,
+        missing_key: missing_key(written, field, &matches.attributes)?,
+        matcher: matches.optional(&written.r#match, &field.key("match"))?,
+        unless: matches.optional(&written.unless, &field.key("unless"))?,
+        terms,
+        override_index: Index::new(
+            overrides
+                .iter()
+                .map(|entry| Some(&entry.matcher.clauses[..])),
+        ),
+        overrides,
+        distinct_terms,
+        final_cost: final_cost(written, field)?,
+        count_status,
+        ban,
+        scope: scope(written, field, inherited)?,
+        is_shadow: given(&written.mode).unwrap_or(inherited.mode) == Mode::Shadow,
+        refusal: refusal_settings(&written.response, &inherited.refusal, field)?,
+        quota_styles: quota_styles(&written.quota_headers, &inherited.quota_styles, field)?,
+    })
+}
+
+/// The identity is part of the stored formats, so changing it would lose stored counts.
+fn identity(
+    name: &str,
+    algorithm: Algorithm,
+    window: Option<Period>,
+    key: &[AttributeId],
+    attributes: &Attributes,
+) -> u64 {
+    let window = window.map(|period| period.to_string()).unwrap_or_default();
+    let key: Vec<String> = key
+        .iter()
+        .map(|id| attributes.list[*id].to_string())
+        .collect();
+    let text = format!("{name}\n{}\n{window}\n{}", algorithm.name(), key.join("\n"));
+    SipHasher13::new().hash(text.as_bytes())
+}
+
+/// Two configs give a limit the same hash if its numbers are the same, however they are written.
+/// It is stored too, and so keeps the numbers that it has always had for "unlimited" and "no ban".
+fn numbers_hash(
+    own: &Terms,
+    of_overrides: &[Terms],
+    ban: Option<Ban>,
+    attributes: &Attributes,
+) -> u64 {
+    let mut hasher = SipHasher13::new();
+    hasher.write(&ban.map_or(0, |ban| ban.duration.as_micros()).to_le_bytes());
+    for terms in of_overrides.iter().chain([own]) {
+        let count = match terms.count.default {
+            Count::Limited(count) => count,
+            Count::Unlimited => u64::MAX,
+        };
+        let count = Amount {
+            from: terms.count.from,
+            default: count,
+        };
+        for amount in [count, terms.burst.unwrap_or(count), terms.cost] {
+            hasher.write(&amount.default.to_le_bytes());
+            if let Some(from) = amount.from {
+                hasher.write(attributes.list[from].to_string().as_bytes());
+            }
+        }
+        hasher.write(&terms.period.length().as_micros().to_le_bytes());
+        hasher.write(&terms.queue.to_le_bytes());
+    }
+    hasher.finish()
+}
+
+fn key(
+    written: &document::Limit,
+    field: &Field,
+    matches: &mut MatchCompiler,
+) -> Result<Vec<AttributeId>, ConfigError> {
+    let mut key = Vec::new();
+    let Some(parts) = &written.key else {
+        return Ok(key);
+    };
+    for (field, Scalar(KeyPart(attribute))) in parts.entries(&field.key("key"), MAX_KEY_PARTS)? {
+        // The CLI finds out from the list what a request must have, so it holds the attribute as sent too.
+        matches.attribute_id(attribute.as_sent(), &field)?;
+        let id = matches.attribute_id(attribute, &field)?;
+        if key.contains(&id) {
+            return Err(field.error("is in the key twice; keep one"));
+        }
+        key.push(id);
+    }
+    Ok(key)
+}
+
+fn missing_key(
+    written: &document::Limit,
+    field: &Field,
+    attributes: &Attributes,
+) -> Result<MissingKey, ConfigError> {
+    let has_ip = attributes.client_ip.is_some();
+    let Some(choice) = given(&written.missing_key) else {
+        return Ok(if has_ip {
+            MissingKey::Ip
+        } else {
+            MissingKey::Shared
+        });
+    };
+    field.refuse_if(
+        written.key.is_none(),
+        "missing_key",
+        "does nothing without a key; add a key, or remove this",
+    )?;
+    field.refuse_if(
+        choice == MissingKey::Ip && !has_ip,
+        "missing_key",
+        matches::NO_CLIENT_IP,
+    )?;
+    Ok(choice)
+}
+
+fn refuse_self_cancelling(written: &document::Limit, field: &Field) -> Result<(), ConfigError> {
+    let (Some(matcher), Some(unless)) = (&written.r#match, &written.unless) else {
+        return Ok(());
+    };
+    field.refuse_if(
+        matches::spelling(matcher) == matches::spelling(unless),
+        "unless",
+        "is the same as match, so the limit would never apply; change one",
+    )
+}
+
+fn ban(
+    written: &document::Limit,
+    key: &[AttributeId],
+    attributes: &Attributes,
+    field: &Field,
+) -> Result<Option<Ban>, ConfigError> {
+    let Some(duration) = given(&written.ban) else {
+        return Ok(None);
+    };
+    field.refuse_if(
+        key.is_empty(),
+        "ban",
+        "without a key it would ban every client; add a key",
+    )?;
+    field.refuse_if(
+        key.iter().all(|part| attributes.list[*part].is_target()),
+        "ban",
+        "the key says only what is asked for, so one client could have all banned; \
+         add a part that names the client, such as ip",
+    )?;
+    let trigger = if written.count_status.is_some() {
+        BanTrigger::Strikes
+    } else {
+        BanTrigger::Refusal
+    };
+    Ok(Some(Ban { duration, trigger }))
+}
+
+fn refuse_late_counts_for_slots(
+    written: &document::Limit,
+    algorithm: Algorithm,
+    field: &Field,
+) -> Result<(), ConfigError> {
+    const UNUSED: &str =
+        "concurrency does not use it: a slot is freed however the request ends; remove it";
+    if algorithm != Algorithm::Concurrency {
+        return Ok(());
+    }
+    field.refuse_if(written.final_cost.is_some(), "final_cost", UNUSED)?;
+    field.refuse_if(written.count_status.is_some(), "count_status", UNUSED)
+}
+
+fn count_status(
+    written: &document::Limit,
+    field: &Field,
+) -> Result<Option<Vec<RangeInclusive<u16>>>, ConfigError> {
+    let Some(list) = &written.count_status else {
+        return Ok(None);
+    };
+    let field = field.key("count_status");
+    let entries = list.entries(&field, MAX_STATUSES)?;
+    Ok(Some(
+        entries
+            .map(|(_, Scalar(statuses))| statuses.0.clone())
+            .collect(),
+    ))
+}
+
+fn final_cost(written: &document::Limit, field: &Field) -> Result<Option<FinalCost>, ConfigError> {
+    let Some(Scalar(source)) = &written.final_cost else {
+        return Ok(None);
+    };
+    if let Some((first, rest)) = source.split_once('.')
+        && first.eq_ignore_ascii_case("response")
+        && let Ok(Attribute::Header(name)) = rest.parse()
+    {
+        return Ok(Some(FinalCost::Header(name)));
+    }
+    if let Ok(Attribute::Property(path)) = source.parse() {
+        return Ok(Some(FinalCost::Property(path)));
+    }
+    Err(field
+        .key("final_cost")
+        .error("write response.header.NAME (a header or a trailer), or property.A.B"))
+}
+
+fn scope(
+    written: &document::Limit,
+    field: &Field,
+    inherited: &Inherited,
+) -> Result<Scope, ConfigError> {
+    let scope = given(&written.scope);
+    let own = given(&written.on_store_failure);
+    if !inherited.has_store {
+        field.refuse_if(scope == Some(ScopeChoice::Fleet), "scope", NO_STORE)?;
+        field.refuse_if(own.is_some(), "on_store_failure", NO_STORE)?;
+        return Ok(Scope::Local);
+    }
+    if scope == Some(ScopeChoice::Local) {
+        field.refuse_if(
+            own.is_some(),
+            "on_store_failure",
+            "a local limit never asks the store; remove it",
+        )?;
+        return Ok(Scope::Local);
+    }
+    match own.or(inherited.on_store_failure) {
+        Some(choice) => Ok(Scope::Fleet(choice)),
+        None => Err(Field::ROOT
+            .key("on_store_failure")
+            .error("is required with a store; write share, local, allow or deny")),
+    }
+}

@@ -1,0 +1,120 @@
+//! One limit of a policy.
+
+use std::ops::RangeInclusive;
+
+use serde::{Deserialize, Serialize};
+
+use super::terms::Terms;
+use crate::algorithm::{Algorithm, Ban};
+use crate::request::{AttributeId, Index, Matcher, MissingKey};
+use crate::time::Duration;
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Limit {
+    pub name: String,
+    /// This is a hash of all that must stay the same for counts to carry over to a new config.
+    pub identity: u64,
+    /// This is a hash of its numbers and those of its overrides.
+    pub numbers: u64,
+    pub algorithm: Algorithm,
+    pub key: Vec<AttributeId>,
+    pub missing_key: MissingKey,
+    pub matcher: Option<Matcher>,
+    pub unless: Option<Matcher>,
+    pub terms: Terms,
+    pub overrides: Vec<Override>,
+    /// Many overrides put their clients on a few plans, whose numbers are kept once.
+    pub distinct_terms: Vec<Terms>,
+    pub override_index: Index,
+    pub final_cost: Option<FinalCost>,
+    /// With `None`, every response stays counted.
+    pub count_status: Option<Vec<RangeInclusive<u16>>>,
+    pub ban: Option<Ban>,
+    pub scope: Scope,
+    pub is_shadow: bool,
+    pub refusal: RefusalSettings,
+    pub quota_styles: QuotaStyles,
+}
+
+impl Limit {
+    pub fn is_fleet(&self) -> bool {
+        matches!(self.scope, Scope::Fleet(_))
+    }
+
+    /// Returns the numbers of the override with this index.
+    pub fn override_terms(&self, index: usize) -> &Terms {
+        &self.distinct_terms[self.overrides[index].terms]
+    }
+
+    /// Says whether it or an override takes a number from an attribute.
+    pub(crate) fn reads_numbers(&self) -> bool {
+        self.terms.reads_attributes() || self.distinct_terms.iter().any(Terms::reads_attributes)
+    }
+
+    /// Says whether a charge may still change once its request is admitted.
+    pub fn settles_late(&self) -> bool {
+        self.final_cost.is_some()
+            || self.count_status.is_some()
+            || self.algorithm == Algorithm::Concurrency
+    }
+
+    /// Says whether a response with this status stays counted.
+    pub fn counts(&self, status: u16) -> bool {
+        let Some(counted) = &self.count_status else {
+            return true;
+        };
+        counted.iter().any(|range| range.contains(&status))
+    }
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Override {
+    pub matcher: Matcher,
+    /// This is an index into [`Limit::distinct_terms`].
+    pub terms: usize,
+}
+
+/// This says where to read what a request turned out to cost.
+#[derive(Debug, Deserialize, Serialize)]
+pub enum FinalCost {
+    /// It is in this header or trailer of the response.
+    Header(String),
+    Property(Vec<String>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum Scope {
+    /// Each proxy counts by itself.
+    Local,
+    /// All proxies count together, in the store.
+    Fleet(OnStoreFailure),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum OnStoreFailure {
+    Share,
+    Local,
+    Allow,
+    Deny,
+}
+
+/// These are the settings that a config has under `response`.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct RefusalSettings {
+    pub status: Option<u16>,
+    pub body: Option<String>,
+    pub content_type: Option<String>,
+    pub headers: Vec<(String, String)>,
+    pub jitter: Option<Duration>,
+}
+
+/// A style is one set of quota headers. `response/quota_headers.rs` writes each of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum QuotaStyle {
+    XRatelimit,
+    Github,
+    Ietf,
+}
+
+/// A limit shows in the headers of each of these styles, and of none if there are none.
+pub type QuotaStyles = smallvec::SmallVec<[QuotaStyle; 2]>;

@@ -1,0 +1,45 @@
+//! The numbers of a limit or of an override, as the config gives them.
+
+use serde::{Deserialize, Serialize};
+
+use super::rate::Count;
+use crate::algorithm::Period;
+use crate::request::AttributeId;
+
+/// A sliding log's count is at most this.
+pub const MAX_LOG: u64 = 1_000;
+
+/// An amount is a number that a request's attribute may replace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
+pub struct Amount<T = u64> {
+    pub from: Option<AttributeId>,
+    pub default: T,
+}
+
+impl<T> Amount<T> {
+    pub fn fixed(default: T) -> Self {
+        Self {
+            from: None,
+            default,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
+pub struct Terms {
+    /// This is the rate's count, or `max`.
+    pub count: Amount<Count>,
+    pub period: Period,
+    /// With no burst, the capacity is the count.
+    pub burst: Option<Amount>,
+    pub queue: u64,
+    pub cost: Amount,
+}
+
+impl Terms {
+    pub(super) fn reads_attributes(&self) -> bool {
+        self.count.from.is_some()
+            || self.cost.from.is_some()
+            || self.burst.is_some_and(|burst| burst.from.is_some())
+    }
+}

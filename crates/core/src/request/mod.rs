@@ -1,0 +1,36 @@
+//! What the limits can know of a request: its attributes, how they match, and the keys that they make.
+//!
+//! An *attribute* is something such as `ip` or `header.x-api-key`. A [`Reader`] finds the values that
+//! each has in one [`Request`]. A [`Matcher`] says whether those fit a config's `match`, and a [`Key`]
+//! is the values that name a client.
+
+mod address;
+mod attribute;
+mod condition;
+mod credentials;
+mod glob;
+pub mod grpc;
+mod http;
+mod key;
+mod lookup;
+mod matcher;
+mod metadata;
+mod path;
+mod pattern;
+mod reader;
+mod regex;
+mod text;
+mod values;
+
+pub use address::{ClientIp, IpSource};
+pub use attribute::{Attribute, AttributeId, Attributes};
+pub use condition::Condition;
+pub use http::{Header, METHOD_OVERRIDES, Request};
+pub use key::{Key, KeyError, MAX_KEYS_PER_REQUEST, MissingKey, keys};
+pub use matcher::{Clause, Index, Matcher};
+pub use metadata::{Metadata, NoMetadata, SourceAddress, Value};
+pub use pattern::{Patterns, parse_network};
+pub use reader::Reader;
+pub use regex::Regex;
+pub use text::parse_address;
+pub use values::Reading;

@@ -1,0 +1,4 @@
+limits:
+  - name: per-caller
+    key: peer
+    rate: 200/second
