@@ -10,6 +10,7 @@ mod load;
 mod local;
 mod modules;
 mod neighbours;
+mod peers;
 mod plot;
 mod soak;
 mod work;

@@ -18,8 +18,8 @@ const ROUNDS: usize = 8;
 const SLICE: Duration = Duration::from_secs(1);
 
 pub fn beside_a_noisy_client() {
-    let (nginx, peer) = (Nginx::start(), fleet::peer());
-    fleet::limiters(&nginx, peer.as_deref(), 5, TIMEOUT_MS)
+    let nginx = Nginx::start();
+    fleet::limiters(&nginx, 5, TIMEOUT_MS)
         .into_iter()
         .for_each(Contender::prove);
     print_heading(
@@ -38,7 +38,7 @@ pub fn beside_a_noisy_client() {
         ("past its limit", COUNT),
         ("within its limit", fleet::AMPLE),
     ] {
-        let contenders = fleet::limiters(&nginx, peer.as_deref(), count, TIMEOUT_MS);
+        let contenders = fleet::limiters(&nginx, count, TIMEOUT_MS);
         let mut runs: Vec<Run> = contenders.iter().map(Run::new).collect();
         let mut order: Vec<usize> = (0..runs.len()).collect();
         for _ in 0..ROUNDS {
