@@ -18,11 +18,11 @@ MANY_FILES := ulimit -n "$$(ulimit -Hn)" 2>/dev/null;
 TEST := cargo test --locked --workspace --exclude dripgate-bench --exclude dripgate-empty
 BENCH := $(MANY_FILES) cargo run --locked --quiet --release --package dripgate-bench --
 
-export ENVOY LIMITADOR SOAK_SECONDS
+export ENVOY ISTIO ENVOY_GATEWAY LIMITADOR RATELIMIT SOAK_SECONDS
 # The CLI carries the very bytes that are tested and shipped.
 export DRIPGATE_MODULE := $(CURDIR)/dist/dripgate.wasm
 
-.PHONY: run run-fleet module first-release build dist envoy examples test test-integrations test-valkey lint bench soak fuzz
+.PHONY: run run-fleet module first-release build dist envoy examples test test-integrations test-platforms test-valkey lint bench soak fuzz
 
 run: module envoy
 	@tools/run '$(ENVOY)' envoy/$(EXAMPLE).yaml 1
@@ -70,6 +70,11 @@ test-integrations: dist envoy
 	@tools/need redis-server chromium prometheus docker-registry skopeo
 	$(TEST) --test integrations
 
+# ISTIO and ENVOY_GATEWAY name checkouts with the programs built into bin/. Without one, its tests are skipped.
+test-platforms: dist envoy
+	@$(if $(ISTIO)$(ENVOY_GATEWAY),tools/need kubernetes bwrap ip openssl redis-server prometheus docker-registry skopeo)
+	$(TEST) --test platforms
+
 # Valkey comes from conda-forge, so this needs micromamba.
 test-valkey: module envoy
 	@tools/need valkey-server openssl
@@ -87,7 +92,7 @@ lint: module
 	luacheck --quiet crates/redis/lua
 	.tools/lua-language-server/bin/lua-language-server --check crates/redis/lua --configpath '$(CURDIR)/.luarc.json' --logpath $(TARGET)/lua
 
-# ONLY='local fleet' picks parts. LIMITADOR=PATH adds the peer.
+# ONLY='local fleet' picks parts. LIMITADOR=PATH and RATELIMIT=PATH add the peers.
 bench: build envoy first-release
 	@tools/need redis-server nginx time valgrind
 	cargo rustc --package dripgate-empty $(WASM)

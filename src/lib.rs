@@ -13,6 +13,7 @@
 //! | `sharing` | It decides which configs share counters. |
 //! | `handover` | It passes unsent writes from one config to the next. |
 //! | `policy_cache` | It compiles a large config once for all workers. |
+//! | `serving` | It records which plugins have a good config in service. |
 //! | `worker` | It puts a limiter together from all of these. |
 //! | `plugin` | It turns Envoy's callbacks into events, and decisions into host calls. |
 
@@ -35,6 +36,8 @@ mod plugin;
 mod policy_cache;
 mod process_record;
 mod property;
+#[cfg(target_arch = "wasm32")]
+mod serving;
 mod sharing;
 mod store_call;
 mod table;

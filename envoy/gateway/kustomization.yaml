@@ -1,8 +1,8 @@
-# The adapter needs the module beside this file; `dripgate init gateway` puts it there.
+# The adapter needs the compressed module beside this file; `dripgate init` puts it there.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [policy.yaml, redis.yaml]
 configMapGenerator:
   - name: dripgate-adapter
     namespace: default
-    files: [adapter.yaml, dripgate.wasm]
+    files: [adapter.yaml, dripgate.wasm.gz]

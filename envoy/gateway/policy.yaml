@@ -13,6 +13,8 @@ spec:
         type: Image
         image:
           url: registry.example.com/dripgate:0.2.0
+      # Traffic passes unlimited while the module cannot be loaded.
+      failOpen: true
       config: # Dripgate's config
         limits:
           - name: per-key

@@ -41,16 +41,27 @@ spec:
     matchLabels: {app: dripgate-adapter}
   template:
     metadata:
-      labels: {app: dripgate-adapter}
+      labels:
+        app: dripgate-adapter
     spec:
       containers:
         - name: envoy
           image: envoyproxy/envoy:v1.40.2
-          args: [envoy, -c, adapter.yaml, --concurrency, "1"]
+          # The module comes compressed, since a ConfigMap holds only 1 MiB.
+          command:
+            - sh
+            - -c
+            - cp /files/* . && gzip -df dripgate.wasm.gz && exec envoy -c adapter.yaml --concurrency 1 --disable-hot-restart
           workingDir: /dripgate
           readinessProbe: {tcpSocket: {port: 6380}}
-          volumeMounts: [{name: files, mountPath: /dripgate}]
-      volumes: [{name: files, configMap: {name: dripgate-adapter}}]
+          securityContext:
+            runAsUser: 101
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          volumeMounts: [{name: files, mountPath: /files}, {name: work, mountPath: /dripgate}]
+      volumes: [{name: files, configMap: {name: dripgate-adapter}}, {name: work, emptyDir: {}}]
 ---
 apiVersion: v1
 kind: Service
@@ -59,8 +70,9 @@ metadata:
   namespace: default
 spec:
   selector: {app: dripgate-adapter}
-  ports: [{name: http, port: 6380}]
+  ports: [{name: tcp-store, port: 6380}]
 ---
+# Whoever reaches the adapter can send Redis commands, so only the proxies may.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -73,3 +85,6 @@ spec:
     - from:
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: envoy-gateway-system}
+        # In its GatewayNamespace mode, Envoy Gateway runs the proxies beside the Gateway.
+        - podSelector:
+            matchLabels: {gateway.envoyproxy.io/owning-gateway-name: eg}

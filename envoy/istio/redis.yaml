@@ -1,5 +1,4 @@
-# The way from Istio's ingress gateway to Redis, for `store: {cluster: dripgate_store}`.
-# For sidecars, change the namespace and the selector, and make each context SIDECAR_OUTBOUND.
+# The way from Istio's proxies to Redis, for `store: {cluster: dripgate_store}`. The adapter runs inside each.
 apiVersion: networking.istio.io/v1alpha3
 kind: EnvoyFilter
 metadata:
@@ -51,7 +50,10 @@ spec:
                 - name: dripgate_redis_adapter
                   config_discovery:
                     config_source: {ads: {}}
-                    type_urls: [type.googleapis.com/envoy.extensions.filters.network.wasm.v3.Wasm]
+                    type_urls:
+                      - type.googleapis.com/envoy.extensions.filters.network.wasm.v3.Wasm
+                      # The agent sends this if the pull fails. Refusing it would take the plugin's update down too.
+                      - type.googleapis.com/envoy.extensions.filters.network.rbac.v3.RBAC
                 - name: envoy.filters.network.redis_proxy
                   typed_config:
                     "@type": type.googleapis.com/envoy.extensions.filters.network.redis_proxy.v3.RedisProxy

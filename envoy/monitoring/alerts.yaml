@@ -1,6 +1,13 @@
 groups:
   - name: dripgate
     rules:
+      # The job must have only proxies that should run Dripgate.
+      - alert: DripgateAbsent
+        expr: up{job="envoy"} == 1 unless on (job, instance) rate(dripgate_alive[2m]) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} runs without Dripgate. Its image could not be pulled, or its config is bad."
       - alert: DripgateStoreFailing
         expr: dripgate_by_namespace_store_healthy == 0
         for: 2m

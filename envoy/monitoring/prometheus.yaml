@@ -17,7 +17,7 @@ scrape_configs:
       # The same for the counters and gauges of each namespace.
       - source_labels: [__name__, dripgate_namespace]
         regex: >-
-          dripgate_by_namespace_(?:(limit_)(.+?)_)?(allowed|delayed|missing_key|missing_cost|bad_number|shadow_refused|refused|forgotten|unknown_client|store_(?:calls|changes|errors|fallback|shed|dropped|healthy|proxies))_(.+);
+          dripgate_by_namespace_(?:(limit_)(.+?)_)?(allowed|delayed|missing_key|missing_cost|bad_number|shadow_refused|refused|alive|forgotten|unknown_client|store_(?:calls|changes|errors|fallback|shed|dropped|healthy|proxies))_(.+);
         target_label: __tmp_dripgate
         replacement: dripgate_by_namespace_${1}${3};${2};${4}
       - {source_labels: [__tmp_dripgate], regex: "(.+);(.*);(.+)", target_label: __name__, replacement: $1}

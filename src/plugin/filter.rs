@@ -7,6 +7,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use dripgate_core::host::{Metric, Metrics};
 use dripgate_core::limiter::{Decision, LogEntry};
 use dripgate_core::policy::Policy;
 use dripgate_core::response;
@@ -35,6 +36,7 @@ pub struct Filter {
     /// It is made when first needed, so that threads which serve no request take none.
     waker: Option<Waker>,
     next_tick: NextTick,
+    next_sign_of_life: Instant,
 }
 
 enum NextTick {
@@ -64,6 +66,7 @@ impl Filter {
             metrics,
             waker: None,
             next_tick: NextTick::Unset,
+            next_sign_of_life: Instant::ORIGIN,
         }
     }
 
@@ -121,6 +124,11 @@ impl Filter {
     pub fn on_tick(&mut self) {
         self.next_tick = NextTick::Unset;
         self.worker.on_tick();
+        let now = self.worker.limiter.last_reading().monotonic;
+        if now >= self.next_sign_of_life {
+            self.next_sign_of_life = now + Duration::SECOND;
+            self.metrics.record(Metric::Alive, 1);
+        }
         self.metrics.flush_counters();
         self.drive();
     }

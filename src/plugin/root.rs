@@ -11,18 +11,39 @@ use super::connection::Connection;
 use super::filter::Filter;
 use super::host_calls::{self, Envoy};
 use super::stream::Stream;
-use crate::policy_cache;
 use crate::store_call::CallError;
 use crate::vm::Clocks;
+use crate::{policy_cache, serving};
 
 /// Some releases of Istio add this to a plugin's name, and counts should outlast an upgrade of the mesh.
 const ISTIO_SUFFIX: &str = "~istio-translated-wasmplugin";
 
+/// A plugin with this root id lets traffic through if it has a bad config and no good one to keep.
+const FAIL_OPEN_ROOT_ID: &str = "fail_open";
+
 #[derive(Default)]
 pub struct Root {
-    /// The Redis adapter has none.
-    filter: Option<Rc<RefCell<Filter>>>,
+    role: Role,
+    /// A filter joins the record of those that serve at its first tick, because Envoy also configures
+    /// a trial VM, which never ticks and is thrown away without a word.
+    is_on_record: bool,
+    plugin_name: String,
 }
+
+#[derive(Default)]
+enum Role {
+    #[default]
+    RedisAdapter,
+    Filter(Rc<RefCell<Filter>>),
+    /// Its config is bad, and every request passes.
+    Bypass,
+}
+
+struct Bypass;
+
+impl Context for Bypass {}
+
+impl HttpContext for Bypass {}
 
 fn text_property(name: &str) -> String {
     String::from_utf8_lossy(&host_calls::property(&[name]).unwrap_or_default()).into_owned()
@@ -40,17 +61,14 @@ impl Root {
         for warning in warnings {
             log::warn!("dripgate: {warning}");
         }
-        let mut filter = Filter::new(
-            *policy,
-            text_property("plugin_name").trim_end_matches(ISTIO_SUFFIX),
-        );
+        let mut filter = Filter::new(*policy, &self.plugin_name);
         filter.schedule();
-        self.filter = Some(Rc::new(RefCell::new(filter)));
+        self.role = Role::Filter(Rc::new(RefCell::new(filter)));
         Ok(())
     }
 
     fn with_filter(&self, action: impl FnOnce(&mut Filter)) {
-        if let Some(filter) = &self.filter {
+        if let Role::Filter(filter) = &self.role {
             action(&mut filter.borrow_mut());
         }
     }
@@ -85,14 +103,29 @@ impl Context for Root {
 
 impl RootContext for Root {
     fn on_configure(&mut self, _bytes: usize) -> bool {
-        let result = self.configure();
-        if let Err(error) = &result {
-            log::error!("dripgate: config refused: {error}");
+        self.plugin_name = text_property("plugin_name")
+            .trim_end_matches(ISTIO_SUFFIX)
+            .into();
+        let fails_open = text_property("plugin_root_id") == FAIL_OPEN_ROOT_ID;
+        let Err(error) = self.configure() else {
+            return true;
+        };
+        log::error!("dripgate: config refused: {error}");
+        if !fails_open || serving::is_served(&Envoy, &self.plugin_name) {
+            return false;
         }
-        result.is_ok()
+        log::error!(
+            "dripgate: there is no earlier config to keep, so requests pass without limits"
+        );
+        self.role = Role::Bypass;
+        true
     }
 
     fn on_tick(&mut self) {
+        if !self.is_on_record && matches!(self.role, Role::Filter(_)) {
+            self.is_on_record = true;
+            serving::start(&Envoy, &self.plugin_name);
+        }
         self.with_filter(Filter::on_tick);
     }
 
@@ -101,18 +134,29 @@ impl RootContext for Root {
     }
 
     fn get_type(&self) -> Option<ContextType> {
-        Some(if self.filter.is_some() {
-            ContextType::HttpContext
-        } else {
-            ContextType::StreamContext
+        Some(match self.role {
+            Role::RedisAdapter => ContextType::StreamContext,
+            Role::Filter(_) | Role::Bypass => ContextType::HttpContext,
         })
     }
 
     fn create_http_context(&self, id: u32) -> Option<Box<dyn HttpContext>> {
-        Some(Box::new(Stream::new(id, self.filter.clone()?)))
+        match &self.role {
+            Role::RedisAdapter => None,
+            Role::Filter(filter) => Some(Box::new(Stream::new(id, filter.clone()))),
+            Role::Bypass => Some(Box::new(Bypass)),
+        }
     }
 
     fn create_stream_context(&self, _id: u32) -> Option<Box<dyn StreamContext>> {
         Some(Box::new(Connection::default()))
+    }
+}
+
+impl Drop for Root {
+    fn drop(&mut self) {
+        if self.is_on_record {
+            serving::stop(&Envoy, &self.plugin_name);
+        }
     }
 }

@@ -1,10 +1,9 @@
+use dripgate_tests::certificates::certificates;
 use dripgate_tests::envoy::{Envoy, Setup, fleet_of};
 use dripgate_tests::process::free_port;
 use dripgate_tests::redis::Redis;
 use dripgate_tests::upstream::Upstream;
 use dripgate_tests::{at_once, eventually, sleep_ms};
-
-use crate::support::certificates;
 
 #[test]
 fn a_fleet_admits_exactly_its_limit_however_the_traffic_is_spread() {

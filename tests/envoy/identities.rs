@@ -1,10 +1,11 @@
+use dripgate_tests::certificates::certificates;
 use dripgate_tests::envoy::Setup;
 use dripgate_tests::jwt::{bearer, signed_with};
 use dripgate_tests::upstream::Upstream;
 use dripgate_tests::yaml;
 use serde_json::json;
 
-use crate::support::{certificates, curl};
+use crate::support::curl;
 
 #[test]
 fn the_address_behind_a_load_balancer_cannot_be_respelled() {

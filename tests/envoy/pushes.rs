@@ -146,3 +146,21 @@ fn envoy_stops_cleanly_while_the_store_is_owed() {
     assert_eq!(envoy.passes(20, "GET /"), 20);
     assert!(envoy.process.terminate(), "{}", envoy.process.log());
 }
+
+#[test]
+fn a_plugin_that_fails_open_keeps_a_good_config_and_passes_traffic_if_it_has_none() {
+    let setup = Setup::local("limits: {name: a, rate: 2/fortnight}");
+    let mut envoy = setup
+        .with(|setup| setup.plugin()["root_id"] = "fail_open".into())
+        .pushable()
+        .start();
+    envoy.await_log("requests pass without limits");
+    assert_eq!(
+        (envoy.passes(5, "GET /"), envoy.stat("dripgate.alive")),
+        (5, 0)
+    );
+    assert!(envoy.push("limits: {name: a, rate: 2/day}"));
+    dripgate_tests::eventually("it shows that it runs", || envoy.stat("dripgate.alive") > 0);
+    assert!(!envoy.push("limits: {name: a, rate: 3/fortnight}"));
+    assert_eq!(envoy.passes(5, "GET /"), 2);
+}

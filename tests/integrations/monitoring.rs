@@ -16,7 +16,11 @@ fn every_dashboard_query_and_alert_works_on_what_prometheus_scrapes() {
         .with(|setup| setup.bootstrap["stats_config"] = json!({}));
     let fleet = [tagged.start(), untagged.start()];
 
-    let prometheus = Prometheus::scraping(&[fleet[0].admin_port, fleet[1].admin_port]);
+    let bare = Setup::example("envoy")
+        .with(|setup| drop(setup.filters().remove(0)))
+        .start();
+    let prometheus =
+        Prometheus::scraping(&[fleet[0].admin_port, fleet[1].admin_port, bare.admin_port]);
     let values = |query: &str| prometheus.values(query);
     let traffic = || {
         for envoy in &fleet {
@@ -55,13 +59,18 @@ fn every_dashboard_query_and_alert_works_on_what_prometheus_scrapes() {
         [2.0]
     );
 
+    let absent = prometheus.query_of_alert("DripgateAbsent");
+    eventually("only the proxy without Dripgate is reported", || {
+        values(&absent).len() == 1
+    });
+
     redis.process.kill();
     eventually("every alert is on its way", || {
         for _ in 0..5 {
             traffic();
         }
         let rules = prometheus.alerts();
-        rules.len() == 5
+        rules.len() == 6
             && rules
                 .iter()
                 .all(|rule| rule["health"] == "ok" && rule["state"] == "pending")

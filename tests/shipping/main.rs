@@ -4,6 +4,7 @@ mod check;
 mod compose;
 mod docs;
 mod explain;
+mod init;
 mod install;
 mod logs;
 mod manifests;

@@ -1,4 +1,4 @@
-//! No cluster runs here. The Envoy config inside the manifests runs in real Envoy instead.
+//! The Envoy config inside the manifests, in plain Envoy. Unlike `tests/platforms`, this needs no control plane.
 
 use dripgate_tests::envoy::{Setup, envoy_program};
 use dripgate_tests::process::{Process, free_port};
@@ -91,6 +91,7 @@ fn envoy_gateways_cluster_leads_through_an_adapter_of_its_own_to_redis() {
             &format!("127.0.0.1, port_value: {port}"),
         ),
     );
+    desk.run("gzip -d dripgate.wasm.gz").unwrap();
     let mut command = std::process::Command::new(envoy_program());
     let _adapter = Process::serve(
         command

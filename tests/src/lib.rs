@@ -1,6 +1,7 @@
 //! The rig for tests and benchmarks: real Envoy, real Redis, an upstream and a client, all on loopback.
 
 pub mod burst;
+pub mod certificates;
 pub mod client;
 pub mod desk;
 pub mod envoy;

@@ -69,8 +69,20 @@ impl Prometheus {
     }
 
     pub fn alerts(&self) -> Vec<Value> {
-        let rules = self.get("rules")["groups"][0]["rules"].take();
+        let rules = &self.get("rules")["groups"][0]["rules"];
         rules.as_array().cloned().unwrap_or_default()
+    }
+
+    pub fn query_of_alert(&self, name: &str) -> String {
+        let mut alert = None;
+        crate::eventually("the rules are loaded", || {
+            alert = self
+                .alerts()
+                .into_iter()
+                .find(|alert| alert["name"] == name);
+            alert.is_some()
+        });
+        alert.unwrap()["query"].as_str().unwrap().into()
     }
 
     /// Returns null while the server is still starting.

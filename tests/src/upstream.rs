@@ -40,8 +40,12 @@ pub struct Upstream {
 
 impl Upstream {
     pub fn start() -> Self {
+        Self::start_at("127.0.0.1")
+    }
+
+    pub fn start_at(address: &str) -> Self {
         let (listener, state) = (
-            TcpListener::bind("127.0.0.1:0").unwrap(),
+            TcpListener::bind((address, 0)).unwrap(),
             Arc::new(State::default()),
         );
         let upstream = Self {

@@ -65,6 +65,11 @@ impl ConfigFile {
                 .into_iter()
                 .map(|yaml| Self::search(yaml, has_a_limit)),
         );
+        Ok(files)
+    }
+
+    /// Takes what [`Self::read`] gave.
+    pub fn ensure_any_found(files: &[Self]) -> Result<()> {
         if files.iter().all(|file| file.found.is_empty()) {
             let skipped: String = files
                 .iter()
@@ -76,7 +81,7 @@ impl ConfigFile {
                 files[0].yaml.name
             );
         }
-        Ok(files)
+        Ok(())
     }
 
     fn search(yaml: YamlFile, is_bare: fn(&Value) -> bool) -> Self {
@@ -214,6 +219,7 @@ impl ConfigArguments {
     /// Returns the file's one filter config, compiled and as it was written.
     pub fn load(&self) -> Result<(Policy, Value)> {
         let files = ConfigFile::read(&self.config)?;
+        ConfigFile::ensure_any_found(&files)?;
         let mut policies = Vec::new();
         for file in &files {
             for found in &file.found {

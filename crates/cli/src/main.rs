@@ -5,6 +5,7 @@ mod config_file;
 mod connection;
 mod explain;
 mod init;
+mod needs;
 mod plugin;
 mod replay;
 mod request;

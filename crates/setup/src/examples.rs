@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::render::render;
-use crate::settings::{IstioKind, Platform, Redis, Settings, Store, Tls, Workload, op_timeout_s};
+use crate::settings::{
+    Adapter, IstioKind, Platform, Redis, Settings, Store, Tls, Workload, op_timeout_s,
+};
 
 const PER_KEY: &str = include_str!("../configs/per_key.yaml");
 const PER_CALLER: &str = include_str!("../configs/per_caller.yaml");
@@ -41,10 +43,11 @@ pub fn examples() -> anyhow::Result<Vec<(PathBuf, String)>> {
     Ok(files)
 }
 
-fn store(redis: Redis) -> Option<Store> {
+fn store(redis: Redis, adapter: Adapter) -> Option<Store> {
     Some(Store {
         cluster: "dripgate_store".into(),
         op_timeout_s: op_timeout_s(Duration::ZERO),
+        adapter,
         redis,
     })
 }
@@ -52,10 +55,10 @@ fn store(redis: Redis) -> Option<Store> {
 fn for_envoy() -> Vec<Example> {
     let local = |config| Settings {
         module: "dist/dripgate.wasm".into(),
-        ..Settings::new(Platform::Envoy, config)
+        ..Settings::new(Platform::Envoy, Workload::Gateway, config)
     };
     let fleet = |redis| Settings {
-        store: store(redis),
+        store: store(redis, Adapter::Proxy),
         ..local(include_str!("../configs/fleet.yaml"))
     };
     let plain = Redis::placeholder(Platform::Envoy);
@@ -66,7 +69,7 @@ fn for_envoy() -> Vec<Example> {
     let secure = Redis {
         tls: Some(Tls {
             server_name: "redis.example.com".into(),
-            ca_file: "redis-ca.pem".into(),
+            ca_file: Some("redis-ca.pem".into()),
         }),
         user: Some("dripgate".into()),
         password_variable: Some("REDIS_PASSWORD".into()),
@@ -104,8 +107,7 @@ fn for_istio() -> Vec<Example> {
         for (name, workload, config) in workloads {
             let settings = Settings {
                 kind,
-                workload,
-                ..Settings::new(Platform::Istio, config)
+                ..Settings::new(Platform::Istio, workload, config)
             };
             examples.push(Example::new(
                 &format!("istio/{folder}/{name}.yaml"),
@@ -115,8 +117,8 @@ fn for_istio() -> Vec<Example> {
         }
     }
     let settings = Settings {
-        store: store(Redis::placeholder(Platform::Istio)),
-        ..Settings::new(Platform::Istio, PER_KEY)
+        store: store(Redis::placeholder(Platform::Istio), Adapter::Proxy),
+        ..Settings::new(Platform::Istio, Workload::Gateway, PER_KEY)
     };
     examples.push(Example::new(
         "istio/redis.yaml",
@@ -128,17 +130,17 @@ fn for_istio() -> Vec<Example> {
 
 fn for_gateway() -> Vec<Example> {
     let settings = Settings {
-        store: store(Redis::placeholder(Platform::Gateway)),
-        ..Settings::new(Platform::Gateway, PER_KEY)
+        store: store(Redis::placeholder(Platform::Gateway), Adapter::Service),
+        ..Settings::new(Platform::Gateway, Workload::Gateway, PER_KEY)
     };
-    let names = [
-        "gateway/policy.yaml",
-        "gateway/redis.yaml",
-        "gateway/adapter.yaml",
-        "gateway/kustomization.yaml",
+    let files = [
+        ("gateway/policy.yaml", "gateway/policy.yaml"),
+        ("gateway/redis.yaml", "gateway/redis.yaml"),
+        ("gateway/adapter.yaml", "adapter.yaml"),
+        ("gateway/kustomization.yaml", "kustomization.yaml"),
     ];
-    names
-        .map(|name| Example::new(name, name, settings.clone()))
+    files
+        .map(|(path, template)| Example::new(path, template, settings.clone()))
         .into()
 }
 

@@ -10,5 +10,6 @@ mod settings;
 pub use examples::examples;
 pub use render::render;
 pub use settings::{
-    Address, IstioKind, Platform, Redis, Settings, Store, Tls, Workload, op_timeout_s,
+    Adapter, Address, FAIL_OPEN_ROOT_ID, IstioKind, Platform, Redis, SecretKey, Settings, Store,
+    Target, Tls, Workload, op_timeout_s,
 };

@@ -1,10 +1,10 @@
 //! Fills in the templates. A value from the user must go through the filter `yaml`, so that it stays text.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use minijinja::{AutoEscape, Environment, Error, State, UndefinedBehavior, Value};
 
-use crate::settings::Settings;
+use crate::settings::{FAIL_OPEN_ROOT_ID, Settings};
 
 macro_rules! templates {
     ($($name:literal),* $(,)?) => {
@@ -15,19 +15,21 @@ macro_rules! templates {
 const TEMPLATES: &[(&str, &str)] = &templates![
     "envoy.yaml",
     "layered.yaml",
-    "gateway/adapter.yaml",
-    "gateway/kustomization.yaml",
+    "adapter.yaml",
+    "kustomization.yaml",
     "gateway/policy.yaml",
     "gateway/redis.yaml",
     "istio/plugin.yaml",
     "istio/redis.yaml",
     "parts/adapter",
+    "parts/adapter_service",
     "parts/istio_module",
     "parts/redis_cluster",
     "parts/redis_connection",
     "parts/redis_proxy",
     "parts/redis_seeds",
     "parts/store_cluster",
+    "parts/target_ref",
 ];
 
 pub fn render(template: &str, settings: &Settings) -> anyhow::Result<String> {
@@ -38,6 +40,9 @@ pub fn render(template: &str, settings: &Settings) -> anyhow::Result<String> {
     environment.set_keep_trailing_newline(true);
     environment.add_filter("yaml", yaml);
     environment.add_filter("socket_address", socket_address);
+    environment.add_filter("labels", labels);
+    environment.add_test("ip_address", |host: &str| host.parse::<IpAddr>().is_ok());
+    environment.add_global("FAIL_OPEN_ROOT_ID", FAIL_OPEN_ROOT_ID);
     let context = Value::from_serialize(settings);
     let parts_context = context.clone();
     // Unlike `include`, this gives the part as a value, which can then be indented.
@@ -77,4 +82,12 @@ fn socket_address(address: &Value) -> Result<String, Error> {
         "{{address: {host}, port_value: {}}}",
         address.get_attr("port")?
     ))
+}
+
+fn labels(pairs: Vec<Vec<String>>) -> String {
+    let write = |pair: &Vec<String>| format!("{}: {}", yaml(&pair[0]), yaml(&pair[1]));
+    format!(
+        "{{{}}}",
+        pairs.iter().map(write).collect::<Vec<_>>().join(", ")
+    )
 }

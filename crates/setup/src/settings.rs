@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+/// A plugin with this root id lets traffic through if its first config is bad. The filter has the same constant.
+pub const FAIL_OPEN_ROOT_ID: &str = "fail_open";
+
 #[derive(Clone, Serialize)]
 pub struct Settings {
     pub platform: Platform,
@@ -13,25 +16,56 @@ pub struct Settings {
     pub module: String,
     /// A control plane pulls the module from this image.
     pub image: String,
+    pub pull_secret: Option<String>,
+    /// Traffic passes unlimited while the module cannot be loaded.
+    pub fails_open: bool,
     /// With none, plain Envoy answers from a demo upstream of its own.
     pub upstream: Option<Address>,
     pub store: Option<Store>,
     pub workload: Workload,
     pub kind: IstioKind,
+    pub namespace: String,
+    pub target: Target,
+    /// Envoy Gateway runs all Gateways of this class as one proxy.
+    pub merged_class: Option<String>,
 }
 
 impl Settings {
-    pub fn new(platform: Platform, config: &str) -> Self {
+    pub fn new(platform: Platform, workload: Workload, config: &str) -> Self {
+        let label = |name: &str, value: &str| Target::Selector(vec![(name.into(), value.into())]);
+        let (namespace, target) = match (platform, workload) {
+            (Platform::Envoy | Platform::Gateway, _) => ("default", Target::Gateway("eg".into())),
+            (Platform::Istio, Workload::Gateway) => {
+                ("istio-system", label("istio", "ingressgateway"))
+            }
+            (Platform::Istio, Workload::Sidecar) => ("default", label("app", "api")),
+            (Platform::Istio, Workload::Waypoint) => {
+                ("default", Target::Gateway("waypoint".into()))
+            }
+        };
         Self {
             platform,
             config: config.into(),
             module: "dripgate.wasm".into(),
             image: concat!("registry.example.com/dripgate:", env!("CARGO_PKG_VERSION")).into(),
+            pull_secret: None,
+            fails_open: true,
             upstream: None,
             store: None,
-            workload: Workload::Gateway,
+            workload,
             kind: IstioKind::WasmPlugin,
+            namespace: namespace.into(),
+            target,
+            merged_class: None,
         }
+    }
+
+    /// Returns Istio's name for the cluster that leads to the adapter's Service.
+    pub fn istio_adapter_cluster(&self) -> String {
+        format!(
+            "outbound|6380||dripgate-adapter.{}.svc.cluster.local",
+            self.namespace
+        )
     }
 }
 
@@ -40,14 +74,14 @@ impl Settings {
 pub enum Platform {
     /// envoy.yaml and the module, to run from the folder
     Envoy,
-    /// A WasmPlugin for Istio's ingress gateway
+    /// A plugin for Istio's gateway, sidecars or waypoint
     Istio,
     /// An EnvoyExtensionPolicy for Envoy Gateway
     Gateway,
 }
 
 /// This says which of Istio's proxies runs the module.
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Workload {
     Gateway,
@@ -55,10 +89,20 @@ pub enum Workload {
     Waypoint,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, clap::ValueEnum)]
 pub enum IstioKind {
     WasmPlugin,
     TrafficExtension,
+}
+
+/// This picks the proxies, within the namespace.
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Target {
+    /// Their pods have these labels.
+    Selector(Vec<(String, String)>),
+    /// They serve the Gateway with this name.
+    Gateway(String),
 }
 
 #[derive(Clone, Serialize)]
@@ -72,7 +116,18 @@ pub struct Store {
     /// This is the config's `store.cluster`.
     pub cluster: String,
     pub op_timeout_s: u64,
+    pub adapter: Adapter,
     pub redis: Redis,
+}
+
+/// This says where the Redis adapter runs.
+#[derive(Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Adapter {
+    /// Inside each proxy
+    Proxy,
+    /// As a Deployment of its own
+    Service,
 }
 
 /// Envoy's `op_timeout` must stay some seconds above the config's `store.timeout`.
@@ -88,6 +143,8 @@ pub struct Redis {
     pub user: Option<String>,
     /// Envoy reads the password from this environment variable.
     pub password_variable: Option<String>,
+    /// Kubernetes sets that variable from this.
+    pub password_secret: Option<SecretKey>,
 }
 
 impl Redis {
@@ -98,6 +155,7 @@ impl Redis {
             tls: None,
             user: None,
             password_variable: None,
+            password_secret: None,
         }
     }
 
@@ -116,6 +174,15 @@ impl Redis {
 
 #[derive(Clone, Serialize)]
 pub struct Tls {
+    /// The server's certificate must have this name or address.
     pub server_name: String,
-    pub ca_file: String,
+    /// With none, the system's authorities are trusted.
+    pub ca_file: Option<String>,
+}
+
+/// This is one value in a Kubernetes Secret.
+#[derive(Clone, Serialize)]
+pub struct SecretKey {
+    pub name: String,
+    pub key: String,
 }

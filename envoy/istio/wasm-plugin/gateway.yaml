@@ -7,10 +7,13 @@ metadata:
 spec:
   selector:
     matchLabels: {istio: ingressgateway}
-  # After tokens are verified, so that their claims can be read.
-  phase: AUTHZ
+  # After tokens are verified and policies applied, so that claims can be read and denied callers spend nothing.
+  phase: STATS
   url: oci://registry.example.com/dripgate:0.2.0
-  failStrategy: FAIL_RELOAD
+  # Traffic passes unlimited while the image cannot be pulled.
+  failStrategy: FAIL_OPEN
+  # With this name it also passes if a proxy's first config is bad, which Istio would answer with 500.
+  pluginName: fail_open
   pluginConfig: # Dripgate's config
     limits:
       - name: per-key

@@ -42,6 +42,8 @@ impl LimitMetric {
 pub enum Metric {
     /// It belongs to the limit with this index.
     Limit(usize, LimitMetric),
+    /// The host adds to this while the limiter runs, so that its absence can be seen.
+    Alive,
     Forgotten,
     UnknownClient,
     StoreCalls,
@@ -56,7 +58,8 @@ pub enum Metric {
     StoreProxies,
 }
 
-const PROXY_METRICS: [(Metric, &str); 2] = [
+const PROXY_METRICS: [(Metric, &str); 3] = [
+    (Metric::Alive, "alive"),
     (Metric::Forgotten, "forgotten"),
     (Metric::UnknownClient, "unknown_client"),
 ];

@@ -1,7 +1,11 @@
-//! `dripgate check` says whether each config in some files would load.
+//! `dripgate check` says whether each config in some files would load, and what its platform will make of it.
+
+mod gateway;
+mod istio;
+mod manifest;
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -12,6 +16,7 @@ use serde_json::Value;
 
 use crate::config_file::{ConfigFile, Found};
 use crate::walk::walk;
+use manifest::Manifest;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -22,35 +27,60 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let mut errors = Vec::new();
+    let mut inputs = Vec::new();
     for path in &arguments.files {
-        for result in check(path) {
-            match result {
-                Ok(lines) => writeln!(out, "{lines}")?,
-                Err(error) => errors.push(format!("{error:#}")),
+        match ConfigFile::read(path) {
+            Ok(files) => inputs.push(files),
+            Err(error) => errors.push(error),
+        }
+    }
+    let manifests: Vec<Manifest> = inputs.iter().flatten().flat_map(Manifest::all_in).collect();
+    let has_a_config = inputs.iter().flatten().any(|file| !file.found.is_empty());
+    for files in &inputs {
+        // Other manifests may stand beside a plugin's, since they bear on what it does.
+        let is_context = has_a_config && !Manifest::all_in(&files[0]).is_empty();
+        if !is_context && let Err(error) = ConfigFile::ensure_any_found(files) {
+            errors.push(error);
+            continue;
+        }
+        for file in files {
+            for line in &file.skipped {
+                writeln!(out, "{line}")?;
+            }
+            for found in &file.found {
+                match describe(file, found, &manifests) {
+                    Ok(lines) => writeln!(out, "{lines}")?,
+                    Err(error) => errors.push(error),
+                }
             }
         }
     }
+    let errors: Vec<String> = errors.iter().map(|error| format!("{error:#}")).collect();
     ensure!(errors.is_empty(), errors.join("\n"));
     Ok(())
 }
 
-/// Returns what to say of each config in the file.
-fn check(path: &Path) -> Vec<Result<String>> {
-    match ConfigFile::read(path) {
-        Ok(files) => files.iter().flat_map(describe_all).collect(),
-        Err(error) => vec![Err(error)],
+fn platform_warnings(
+    file: &ConfigFile,
+    found: &Found,
+    policy: &Policy,
+    all: &[Manifest],
+) -> Vec<String> {
+    for manifest in all {
+        let pointer = manifest.pointer_to_plugin(file, found);
+        let Some(module) = pointer.and_then(|pointer| manifest.value.pointer(&pointer)) else {
+            continue;
+        };
+        if manifest.is("WasmPlugin") || manifest.is("TrafficExtension") {
+            return istio::warnings(manifest, module, policy, all);
+        } else if manifest.is("EnvoyExtensionPolicy") {
+            return gateway::warnings(manifest, module, policy, all);
+        }
     }
+    Vec::new()
 }
 
-fn describe_all(file: &ConfigFile) -> impl Iterator<Item = Result<String>> {
-    file.skipped
-        .iter()
-        .cloned()
-        .map(Ok)
-        .chain(file.found.iter().map(|found| describe(file, found)))
-}
-
-fn describe(file: &ConfigFile, found: &Found) -> Result<String> {
+fn describe(file: &ConfigFile, found: &Found, manifests: &[Manifest]) -> Result<String> {
     let name = &file.yaml.name;
     let Config::Filter { policy, warnings } = file.compile(found)? else {
         return Ok(format!("{name}: ok: the Redis adapter"));
@@ -63,6 +93,7 @@ fn describe(file: &ConfigFile, found: &Found) -> Result<String> {
         check_store_cluster(file, found, store)?;
         warnings.extend(short_op_timeouts(file, store));
     }
+    warnings.extend(platform_warnings(file, found, &policy, manifests));
     let warnings: String = warnings
         .iter()
         .map(|text| format!("warning: {text}\n"))
