@@ -67,7 +67,7 @@ test: dist envoy first-release
 	  $(TEST) --test envoy --test pressure -- --skip at_full_size
 
 test-integrations: dist envoy
-	@tools/need redis-server chromium prometheus docker-registry skopeo
+	@tools/need redis-server chromium prometheus docker-registry skopeo llm-sdks
 	$(TEST) --test integrations
 
 # ISTIO and ENVOY_GATEWAY name checkouts with the programs built into bin/. Without one, its tests are skipped.
@@ -82,13 +82,15 @@ test-valkey: module envoy
 	  $(TEST) --test envoy --test pressure --test stores -- fleet store redis recovery
 
 lint: module
-	@tools/need shellcheck luacheck lua-language-server
+	@tools/need shellcheck luacheck lua-language-server python-linters llm-sdks
 	cargo fmt --all --check
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --package dripgate --package dripgate-empty --target wasm32-wasip1 -- -D warnings
 	cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir $(TARGET) -- -D warnings
 	shellcheck .ci/run tools/need tools/run tools/package
+	.tools/python-linters/bin/ruff check --no-cache tests
+	PYTHONPATH=.tools/python-linters:.tools/llm-sdks python3 -m mypy --cache-dir $(TARGET)/mypy tests/integrations/sdk_client.py
 	luacheck --quiet crates/redis/lua
 	.tools/lua-language-server/bin/lua-language-server --check crates/redis/lua --configpath '$(CURDIR)/.luarc.json' --logpath $(TARGET)/lua
 

@@ -1,5 +1,6 @@
 //! Measures Dripgate beside its peers, and prints Markdown tables: `dripgate-bench [PART…]`.
 
+mod bodies;
 mod cli;
 mod compare;
 mod contenders;
@@ -17,7 +18,7 @@ mod work;
 
 use std::process::ExitCode;
 
-const MEASUREMENTS: [(&str, fn()); 12] = [
+const MEASUREMENTS: [(&str, fn()); 13] = [
     ("local", local::throughput),
     ("memory", costs::memory),
     ("calls", costs::per_request),
@@ -25,6 +26,7 @@ const MEASUREMENTS: [(&str, fn()); 12] = [
     ("queue", costs::queue_lateness),
     ("features", features::local),
     ("scale", features::scale),
+    ("bodies", bodies::token_budget),
     ("fleet", fleet::against_the_peer),
     ("neighbours", neighbours::beside_a_noisy_client),
     ("fleet-features", features::fleet),

@@ -39,7 +39,7 @@ pub fn run_loop() {
             (b":path", b"/"),
             (b"k", key.as_bytes()),
         ];
-        worker.on_request(id, &headers, &|_| None);
+        worker.on_request(id, &headers, false, &|_| None);
         let quotas = worker.limiter.on_response(id, &|_| None).unwrap();
         add_quota_headers(&worker.policy, &quotas, None, &mut Discard);
         worker.on_end(id, &|_| None);

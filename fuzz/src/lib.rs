@@ -41,7 +41,9 @@ impl Proxy {
     pub fn exchange(&mut self, headers: &[Header], value: &[u8]) {
         let properties = |_: &[&str]| Some(value.to_vec());
         self.requests += 1;
-        let (decision, log_entry) = self.worker.on_request(self.requests, headers, &properties);
+        let (decision, log_entry) =
+            self.worker
+                .on_request(self.requests, headers, false, &properties);
         let policy = &self.worker.policy;
         if let Some(entry) = log_entry {
             assert!(response::log_text(policy, &entry).is_ascii());

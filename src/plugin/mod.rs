@@ -4,6 +4,7 @@
 //! Envoy makes a `Root` for each config on each thread. In the HTTP filter that has a `Filter`, and
 //! makes a `Stream` for each request. In the Redis adapter it makes a `Connection` for each connection.
 
+mod bodies;
 mod connection;
 mod filter;
 mod host_calls;

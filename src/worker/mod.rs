@@ -9,7 +9,7 @@ use std::sync::Arc;
 use dripgate_core::host::{Clock, Host};
 use dripgate_core::limiter::{Decision, Limiter, LogEntry, RequestId};
 use dripgate_core::policy::Policy;
-use dripgate_core::request::{Header, Reader, Request};
+use dripgate_core::request::{Header, Metadata, Reader, Request};
 use dripgate_core::time::{Duration, Instant};
 
 use crate::handover::{self, Handover};
@@ -56,41 +56,46 @@ impl Worker {
         }
     }
 
+    /// `has_body` says that more follows the headers.
     pub fn on_request(
         &mut self,
         id: RequestId,
         headers: &[Header],
+        has_body: bool,
         properties: Properties,
     ) -> (Decision, Option<LogEntry>) {
         if let Some(sharing) = &mut self.sharing {
             sharing.on_request(properties, &self.policy, &self.table);
         }
         let attributes = &self.policy.attributes;
-        let metadata = EnvoyMetadata {
+        let metadata = &EnvoyMetadata {
             properties,
             jwt_payloads: &attributes.jwt_payloads,
         };
-        self.limiter.on_request(
-            id,
-            &Reader::new(
-                attributes,
-                Request {
-                    headers,
-                    metadata: &metadata,
-                },
-            ),
-        )
+        let mut reader = Reader::new(attributes, Request { headers, metadata });
+        if has_body && !reader.request.is_upgrade() {
+            reader = reader.before_body();
+        }
+        self.limiter.on_request(id, &reader)
     }
 
     pub fn on_end(&mut self, id: RequestId, properties: Properties) {
+        self.with_metadata(properties, |limiter, metadata| limiter.on_end(id, metadata));
+    }
+
+    pub fn with_metadata<T>(
+        &mut self,
+        properties: Properties,
+        event: impl FnOnce(&mut Limiter, &dyn Metadata) -> T,
+    ) -> T {
         let jwt_payloads = &self.policy.attributes.jwt_payloads;
-        self.limiter.on_end(
-            id,
+        event(
+            &mut self.limiter,
             &EnvoyMetadata {
                 properties,
                 jwt_payloads,
             },
-        );
+        )
     }
 
     pub fn on_tick(&mut self) {

@@ -1,6 +1,7 @@
 //! `dist/dripgate.wasm` in real Envoy with four workers, started from the examples in `envoy/`.
 
 mod algorithms;
+mod bodies;
 mod fleet;
 mod fleet_failures;
 mod identities;

@@ -11,7 +11,7 @@ use tonic_health::pb::health_client::HealthClient;
 use crate::support::in_both_scopes;
 
 /// A plain Envoy that calls `back` over HTTP/2.
-fn in_front_of(back: &Envoy) -> Setup {
+pub fn in_front_of(back: &Envoy) -> Setup {
     Setup::example("envoy")
         .upstream_port(back.port)
         .with(|setup| {

@@ -94,27 +94,31 @@ fn the_recipes_do_what_they_say() {
             .start()
     };
 
-    let budget = start("An LLM token budget");
+    let llm = dripgate_tests::llm::Llm::start();
+    let budget = Setup::example("layered")
+        .config(&recipe("An LLM token budget"))
+        .upstream_port(llm.port)
+        .start();
     let call = |used: u64| {
-        budget
-            .send(&format!(
-                "POST /v1/chat | {user} | x-reply: x-tokens-used: {used}"
-            ))
-            .status()
+        let request = format!("POST /v1/chat/completions | {user} | x-usage: {used} 0");
+        budget.start(&request, b"{}").read().unwrap().status()
     };
     assert_eq!([call(300_000), call(900_000), call(1)], [200, 200, 429]);
 
     let login = start("Login protection");
-    let attempt = |status: u16| {
-        login.send(&format!(
-            "POST /login | x-forwarded-for: 203.0.113.7 | x-status: {status}"
-        ))
+    let attempt = |name: &str, status: u16| {
+        let request = format!("POST /login | x-forwarded-for: 203.0.113.7 | x-status: {status}");
+        login
+            .start(&request, json!({"username": name}).to_string().as_bytes())
+            .read()
+            .unwrap()
     };
     assert_eq!(
-        [200, 200, 401, 401, 200, 401, 401, 401].map(|status| attempt(status).status()),
+        [200, 200, 401, 401, 200, 401, 401, 401].map(|status| attempt("ann", status).status()),
         [200, 200, 401, 401, 200, 401, 401, 401]
     );
-    assert!(attempt(200).number("retry-after") > Some(3_500));
+    assert!(attempt("Ann", 200).number("retry-after") > Some(3_500));
+    assert_eq!(attempt("bob", 200).status(), 200);
 
     let fairness = start("Fairness among slow requests");
     let _slow: Vec<_> = (0..4)

@@ -62,3 +62,35 @@ fn its_digest_is_the_one_in_the_access_log() {
         text.split("digest    ").nth(1).unwrap().trim()
     ));
 }
+
+#[test]
+fn a_body_is_given_as_for_curl() {
+    let desk = Desk::new();
+    desk.write(
+        "c",
+        "limits: {name: a, key: [body.user, llm.model], rate: 9999/day, cost: tokens}",
+    );
+    desk.write("body", r#"{"user":"ann","model":"m","max_tokens":50}"#);
+    assert_has(
+        &desk.run("dripgate explain c -d @body").unwrap(),
+        &["ann, m", "cost      61, reserved until"],
+    );
+    assert_has(
+        &desk
+            .run("dripgate explain c -d 'user=b%6fb&model=m'")
+            .unwrap(),
+        &["bob, m"],
+    );
+    assert_has(
+        &desk.run("dripgate explain c -d '{'").unwrap(),
+        &["rejects it with 400: its body is not well-formed"],
+    );
+    desk.write(
+        "log",
+        "192.0.2.1 - - [10/Oct/2026:13:00:00 +0000] \"POST / HTTP/1.1\" 200 5\n",
+    );
+    assert_has(
+        &desk.run("dripgate replay c log").unwrap(),
+        &["A log has no bodies, so the limit a has no figures."],
+    );
+}

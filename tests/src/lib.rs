@@ -6,6 +6,7 @@ pub mod client;
 pub mod desk;
 pub mod envoy;
 pub mod jwt;
+pub mod llm;
 pub mod nginx;
 pub mod process;
 pub mod prometheus;

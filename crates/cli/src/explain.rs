@@ -43,6 +43,7 @@ fn explain(policy: &Policy, reader: &Reader) -> Vec<String> {
         let text = match Match::new(limit, reader) {
             Match::Applies(applies) => describe(policy, limit, &applies),
             Match::Skipped(skip) => format!("does not apply: {}", why_skipped(skip, limit, reader)),
+            Match::NeedsBody => "needs the request's body; give it with -d".into(),
             Match::Rejected(error) => {
                 format!("rejects it with 400: {}", why_rejected(error, reader))
             }
@@ -73,6 +74,7 @@ fn why_skipped(skip: Skip, limit: &Limit, reader: &Reader) -> String {
 fn why_rejected(error: KeyError, reader: &Reader) -> String {
     match error {
         KeyError::Missing(attribute) => lacks(attribute, reader),
+        KeyError::Body(fault) => format!("its body {fault}"),
         KeyError::TooMany => format!("it has more than {MAX_KEYS_PER_REQUEST} different keys"),
     }
 }
@@ -92,6 +94,9 @@ fn describe(policy: &Policy, limit: &Limit, applies: &Applies) -> String {
         text += &format!(", burst {}, queue {}", rule.capacity, rule.queue);
     }
     text += &format!("\n  cost      {cost}");
+    if applies.weights.is_some() {
+        text += ", reserved until the reply reports its tokens";
+    }
     if cost > rule.capacity {
         text += ", which never fits";
     }

@@ -1,8 +1,10 @@
 //! A request as the command line gives it, in curl's manner.
 
 use std::net::IpAddr;
+use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, bail};
+use dripgate_core::body::{BodyFields, RequestBodyReader};
 use dripgate_core::memory::FixedMetadata;
 use dripgate_core::policy::Policy;
 use dripgate_core::request::{Attribute, Reader, Request};
@@ -14,13 +16,11 @@ pub struct RequestArguments {
     #[arg(default_value = "/")]
     url: String,
     /// The method
-    #[arg(
-        short = 'X',
-        long = "request",
-        value_name = "METHOD",
-        default_value = "GET"
-    )]
-    method: String,
+    #[arg(short = 'X', long = "request", value_name = "METHOD")]
+    method: Option<String>,
+    /// The body, or @FILE for one in a file. The method is then POST
+    #[arg(short = 'd', long = "data", value_name = "BODY")]
+    body: Option<String>,
     /// A header, as 'name: value'
     #[arg(short = 'H', long = "header", value_name = "LINE")]
     headers: Vec<String>,
@@ -43,13 +43,20 @@ impl RequestArguments {
             .map(|(name, value)| (name.as_bytes(), value.as_bytes()))
             .collect();
         let metadata = self.metadata()?;
-        let reader = Reader::new(
-            &policy.attributes,
-            Request {
-                headers: &headers,
-                metadata: &metadata,
-            },
-        );
+        let request = Request {
+            headers: &headers,
+            metadata: &metadata,
+        };
+        let mut body = RequestBodyReader::new(Rc::new(BodyFields::new(policy)), &request);
+        let mut reader = Reader::new(&policy.attributes, request);
+        if let Some(text) = &self.body {
+            let bytes = match text.strip_prefix('@') {
+                Some(path) => std::fs::read(path).with_context(|| format!("--data {text}"))?,
+                None => text.clone().into(),
+            };
+            body.on_chunk(&bytes, true);
+            reader = reader.with_body(body.body());
+        }
         if let Some(ip) = self.ip {
             reader.assume_address(ip);
         }
@@ -78,8 +85,10 @@ impl RequestArguments {
                 | Attribute::PathSegment(_)
                 | Attribute::Method
                 | Attribute::Host
+                | Attribute::Body(_)
+                | Attribute::LlmModel
                 | Attribute::AnyCase(_) => bail!(
-                    "--attribute {name}: give this one in the URL, or with -X, -H, -b or --ip"
+                    "--attribute {name}: give this one in the URL, or with -X, -H, -b, -d or --ip"
                 ),
             };
             *field = match serde_json::from_str(text) {
@@ -102,8 +111,12 @@ impl RequestArguments {
         } else {
             format!("/{path}")
         };
+        let usual_method = if self.body.is_some() { "POST" } else { "GET" };
         let mut lines = vec![
-            (":method".into(), self.method.clone()),
+            (
+                ":method".into(),
+                self.method.as_deref().unwrap_or(usual_method).into(),
+            ),
             (":path".into(), path),
         ];
         for line in &self.headers {
@@ -120,6 +133,13 @@ impl RequestArguments {
         lines.push((":authority".into(), host.into()));
         for cookie in &self.cookies {
             lines.push(("cookie".into(), cookie.clone()));
+        }
+        // This is curl's default too, and JSON is read under any type.
+        if self.body.is_some() && lines.iter().all(|(name, _)| name != "content-type") {
+            lines.push((
+                "content-type".into(),
+                "application/x-www-form-urlencoded".into(),
+            ));
         }
         Ok(lines)
     }

@@ -40,6 +40,8 @@ impl Choice for Option<QuotaStyle> {
         ("x-ratelimit", Some(QuotaStyle::XRatelimit)),
         ("github", Some(QuotaStyle::Github)),
         ("ietf", Some(QuotaStyle::Ietf)),
+        ("openai", Some(QuotaStyle::OpenAi)),
+        ("anthropic", Some(QuotaStyle::Anthropic)),
         ("none", None),
     ];
 }

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::choice::{Mode, ScopeChoice};
+use crate::cost::Cost;
 use crate::error::{ConfigError, Field, Segment, excerpt, suggest};
 use crate::list::List;
 use crate::scalar::{KeyPart, Scalar, Sourced, Statuses, Whole};
@@ -44,7 +45,7 @@ pub struct Document {
     pub mode: Optional<Mode>,
     /// What a refusal looks like.
     pub response: Option<Response>,
-    /// x-ratelimit or github, with or without ietf; or none. Default: x-ratelimit.
+    /// x-ratelimit, github, openai or anthropic, with or without ietf; or none. Default: x-ratelimit.
     pub quota_headers: Option<QuotaHeaders>,
     /// What fleet limits do while Redis fails. Required with a store.
     pub on_store_failure: Optional<OnStoreFailure>,
@@ -76,11 +77,11 @@ pub struct Limit {
     pub queue: Optional<Queue>,
     /// Requests in flight per key, for the concurrency algorithm.
     pub max: Optional<Sourced<Count>>,
-    /// Units that a request takes. Default: 1.
-    pub cost: Optional<Units>,
+    /// Units that a request takes; or `tokens`, or a weight for each kind of token. Default: 1.
+    pub cost: Optional<Cost>,
     /// Other numbers for some requests. The first that fits wins.
     pub overrides: Option<List<Override>>,
-    /// response.header.NAME or property.A.B, read when the response ends. `cost` is then the reserve.
+    /// response.header.NAME, response.body.A.B or property.A.B, read when the response ends. `cost` is then the reserve.
     pub final_cost: Optional<String>,
     /// Only responses with these statuses stay counted, such as 401 or 5xx.
     pub count_status: Option<List<Scalar<Statuses>>>,
@@ -111,7 +112,7 @@ pub struct Override {
     pub burst: Optional<Units>,
     pub queue: Optional<Queue>,
     pub max: Optional<Sourced<Count>>,
-    pub cost: Optional<Units>,
+    pub cost: Optional<Cost>,
 }
 
 #[derive(Deserialize)]

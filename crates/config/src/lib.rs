@@ -12,6 +12,7 @@
 mod choice;
 mod client_ip;
 mod config;
+mod cost;
 mod decode;
 mod document;
 mod error;

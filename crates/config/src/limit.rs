@@ -8,7 +8,7 @@ use dripgate_core::policy::{
     Amount, Count, FinalCost, Limit, OnStoreFailure, QuotaStyle, QuotaStyles, RefusalSettings,
     Scope, Terms,
 };
-use dripgate_core::request::{Attribute, AttributeId, Attributes, Index, MissingKey};
+use dripgate_core::request::{Attribute, AttributeId, Attributes, Index, Matcher, MissingKey};
 use siphasher::sip::SipHasher13;
 
 use crate::choice::{Mode, ScopeChoice};
@@ -72,6 +72,7 @@ pub fn compile(
     let mut compiler = TermsCompiler {
         algorithm,
         matches,
+        key: &key,
         window: None,
     };
     let terms = compiler.limit(written, field)?;
@@ -82,7 +83,19 @@ pub fn compile(
     let ban = ban(written, &key, &matches.attributes, field)?;
     refuse_late_counts_for_slots(written, algorithm, field)?;
     let count_status = count_status(written, field)?;
-    Ok(Limit {
+    let counts_tokens = distinct_terms
+        .iter()
+        .chain([&terms])
+        .any(|terms| terms.weights.is_some());
+    field.refuse_if(
+        counts_tokens && written.final_cost.is_some(),
+        "final_cost",
+        "a cost in tokens is settled by the usage in the reply; remove one of the two",
+    )?;
+    let mut limit = Limit {
+        counts_tokens,
+        body_attributes: Vec::new(),
+        waits_for_body: false,
         identity: identity(&name, algorithm, window, &key, &matches.attributes),
         numbers: numbers_hash(&terms, &distinct_terms, ban, &matches.attributes),
         name,
@@ -106,7 +119,34 @@ pub fn compile(
         is_shadow: given(&written.mode).unwrap_or(inherited.mode) == Mode::Shadow,
         refusal: refusal_settings(&written.response, &inherited.refusal, field)?,
         quota_styles: quota_styles(&written.quota_headers, &inherited.quota_styles, field)?,
-    })
+    };
+    limit.body_attributes = body_attributes(&limit, &matches.attributes);
+    limit.waits_for_body = limit.reads_request_body();
+    Ok(limit)
+}
+
+fn body_attributes(limit: &Limit, attributes: &Attributes) -> Vec<AttributeId> {
+    let list = &attributes.list;
+    let overrides = limit.overrides.iter().map(|entry| &entry.matcher);
+    let matchers = limit.matcher.iter().chain(&limit.unless).chain(overrides);
+    let numbers = limit
+        .distinct_terms
+        .iter()
+        .chain([&limit.terms])
+        .flat_map(Terms::attributes);
+    let mut named = vec![false; list.len()];
+    for id in matchers.flat_map(Matcher::attributes).chain(numbers) {
+        named[id] = true;
+    }
+    let is_in_key = |id: usize| {
+        limit
+            .key
+            .iter()
+            .any(|part| *list[*part].as_sent() == list[id])
+    };
+    (0..list.len())
+        .filter(|id| list[*id].is_in_body() && (named[*id] || is_in_key(*id)))
+        .collect()
 }
 
 /// The identity is part of the stored formats, so changing it would lose stored counts.
@@ -153,6 +193,11 @@ fn numbers_hash(
         }
         hasher.write(&terms.period.length().as_micros().to_le_bytes());
         hasher.write(&terms.queue.to_le_bytes());
+        if let Some(weights) = terms.weights {
+            for weight in [weights.input, weights.cached_input, weights.output] {
+                hasher.write(&weight.to_le_bytes());
+            }
+        }
     }
     hasher.finish()
 }
@@ -279,16 +324,19 @@ fn final_cost(written: &document::Limit, field: &Field) -> Result<Option<FinalCo
     };
     if let Some((first, rest)) = source.split_once('.')
         && first.eq_ignore_ascii_case("response")
-        && let Ok(Attribute::Header(name)) = rest.parse()
     {
-        return Ok(Some(FinalCost::Header(name)));
+        match rest.parse() {
+            Ok(Attribute::Header(name)) => return Ok(Some(FinalCost::Header(name))),
+            Ok(Attribute::Body(path)) => return Ok(Some(FinalCost::Body(path))),
+            _ => {}
+        }
     }
     if let Ok(Attribute::Property(path)) = source.parse() {
         return Ok(Some(FinalCost::Property(path)));
     }
-    Err(field
-        .key("final_cost")
-        .error("write response.header.NAME (a header or a trailer), or property.A.B"))
+    Err(field.key("final_cost").error(
+        "write response.header.NAME (a header or a trailer), response.body.A.B or property.A.B",
+    ))
 }
 
 fn scope(

@@ -28,11 +28,13 @@ pub fn quota_styles(
     match styles[..] {
         [None] => Ok(QuotaStyles::new()),
         [Some(style)] => Ok([style][..].into()),
-        // The other styles use the same names for their headers, so only `ietf` can stand beside one.
+        // The other styles clash in their headers' names or in a refusal's body, so only `ietf` can stand beside one.
         [Some(one), Some(other)] if one != other && styles.contains(&Some(QuotaStyle::Ietf)) => {
             Ok([one, other].into())
         }
-        _ => Err(field.error("write x-ratelimit or github, with or without ietf; or none")),
+        _ => Err(field.error(
+            "write x-ratelimit, github, openai or anthropic, with or without ietf; or none",
+        )),
     }
 }
 

@@ -11,6 +11,7 @@ use dripgate_core::request::Attribute;
 use dripgate_core::time::Duration;
 
 use crate::choice::Choice;
+use crate::cost::{Cost, MAX_WEIGHT, WEIGHT_NAMES};
 use crate::document::Document;
 use crate::list::List;
 use crate::scalar::{KeyPart, Scalar, Sourced, Statuses, Whole};
@@ -83,6 +84,19 @@ impl<const MIN: u64, const MAX: u64> Shape for Whole<MIN, MAX> {
     }
 }
 
+impl Shape for Cost {
+    fn shape() -> Schema {
+        let weight =
+            serde_json::json!({"type": ["number", "string"], "minimum": 0, "maximum": MAX_WEIGHT});
+        let properties: serde_json::Map<_, _> = WEIGHT_NAMES
+            .iter()
+            .map(|name| (name.to_string(), weight.clone()))
+            .collect();
+        let weights = json_schema!({"type": "object", "properties": properties, "minProperties": 1, "additionalProperties": false});
+        json_schema!({"anyOf": [Sourced::<Whole<1, MAX_UNITS>>::shape(), {"const": "tokens"}, weights]})
+    }
+}
+
 impl Shape for Count {
     fn shape() -> Schema {
         json_schema!({
@@ -110,6 +124,8 @@ impl Shape for Attribute {
             "method",
             "host",
             "route",
+            "body.username",
+            "llm.model",
         ];
         json_schema!({"type": "string", "examples": examples})
     }

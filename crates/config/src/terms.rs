@@ -2,9 +2,10 @@
 
 use dripgate_core::algorithm::{Algorithm, Period, Rule, SLOT_LIFE};
 use dripgate_core::policy::{Amount, Count, MAX_LOG, Override, Rate, Terms};
-use dripgate_core::request::{Attribute, Matcher};
+use dripgate_core::request::{Attribute, AttributeId, Matcher};
 use foldhash::{HashMap, HashSet};
 
+use crate::cost::Cost;
 use crate::document::{self, Optional, Queue, Units};
 use crate::error::{ConfigError, Field};
 use crate::matches::{self, MatchCompiler};
@@ -18,7 +19,7 @@ struct Written<'a> {
     max: &'a Optional<Sourced<Count>>,
     burst: &'a Optional<Units>,
     queue: &'a Optional<Queue>,
-    cost: &'a Optional<Units>,
+    cost: &'a Optional<Cost>,
 }
 
 /// Returns the first of these fields that is given.
@@ -37,6 +38,7 @@ fn may_count(terms: &Terms) -> bool {
 pub struct TermsCompiler<'a> {
     pub algorithm: Algorithm,
     pub matches: &'a mut MatchCompiler,
+    pub key: &'a [AttributeId],
     /// This is a window's one period, once a rate has named it.
     pub window: Option<Period>,
 }
@@ -64,6 +66,7 @@ impl TermsCompiler<'_> {
             burst: (self.algorithm == Algorithm::LeakyBucket).then_some(Amount::fixed(1)),
             queue: 0,
             cost: Amount::fixed(1),
+            weights: None,
         };
         let terms = self.terms(&written, defaults, field)?;
         // Overrides may make use of numbers that do nothing here.
@@ -157,9 +160,17 @@ impl TermsCompiler<'_> {
             ("queue", written.queue.is_some()),
         ]);
         let attributes = &self.matches.attributes.list;
-        let mut conditions = matcher.clauses.iter().flatten();
-        let is_on_target = conditions.any(|condition| attributes[condition.attribute].is_target());
+        let is_model = |id: AttributeId| *attributes[id].as_sent() == Attribute::LlmModel;
+        let is_on_target = matcher
+            .attributes()
+            .any(|id| attributes[id].is_target() && !is_model(id));
+        let is_on_shared_model =
+            matcher.attributes().any(is_model) && !self.key.iter().copied().any(is_model);
         match allowance {
+            Some(key) if is_on_shared_model => Err(field.key(key).error(
+                "the counter is the same for every model, so this override may set only cost; \
+                 add llm.model to the key",
+            )),
             Some(key) if is_on_target => Err(field.key(key).error(
                 "the counter is the same on every path, method, host and route, so this override \
                  may set only cost; make it a limit of its own, with a match",
@@ -189,8 +200,16 @@ impl TermsCompiler<'_> {
         if let Some(Scalar(Sourced { from, default })) = written.burst {
             terms.burst = Some(self.amount(from, default.0, &field.key("burst"))?);
         }
-        if let Some(Scalar(Sourced { from, default })) = written.cost {
-            terms.cost = self.amount(from, default.0, &field.key("cost"))?;
+        match written.cost {
+            Some(Scalar(Cost::Units(Sourced { from, default }))) => {
+                terms.cost = self.amount(from, default.0, &field.key("cost"))?;
+                terms.weights = None;
+            }
+            Some(Scalar(Cost::Tokens(weights))) => {
+                terms.cost = Amount::fixed(1);
+                terms.weights = Some(*weights);
+            }
+            None => {}
         }
         if let Some(Scalar(queue)) = written.queue {
             terms.queue = queue.0;
@@ -230,12 +249,17 @@ impl TermsCompiler<'_> {
                 "a leaky_bucket needs a queue of at least 1: the requests that may wait for their turn",
             )?;
             field.refuse_if(
-                terms.cost.default > 1 || terms.cost.from.is_some(),
+                terms.cost.default > 1 || terms.cost.from.is_some() || terms.weights.is_some(),
                 "cost",
                 "a leaky_bucket has a burst of 1, which no higher cost fits; \
                  use token_bucket with burst and queue",
             )?;
         }
+        field.refuse_if(
+            self.algorithm == Algorithm::Concurrency && terms.weights.is_some(),
+            "cost",
+            "concurrency counts requests in flight, not tokens; use a rate",
+        )?;
         if let (Some(burst), Count::Limited(count @ 1..)) = (terms.burst, terms.count.default) {
             field.refuse_if(
                 burst.default > Rule::new(self.algorithm, count, terms.period).ceiling(),

@@ -38,7 +38,17 @@ pub fn compile(document: &Document) -> Result<Policy, ConfigError> {
         "on_store_failure",
         limit::NO_STORE,
     )?;
-    let limits = compile_limits(document, &mut matches)?;
+    let mut limits = compile_limits(document, &mut matches)?;
+    let exempt = matches.optional(&document.exempt, &root.key("exempt"))?;
+    let is_in_body = |id: usize| matches.attributes.list[id].is_in_body();
+    if exempt
+        .as_ref()
+        .is_some_and(|exempt| exempt.attributes().any(is_in_body))
+    {
+        for limit in &mut limits {
+            limit.waits_for_body = true;
+        }
+    }
     let clauses = limits
         .iter()
         .map(|limit| limit.matcher.as_ref().map(|matcher| &matcher.clauses[..]));
@@ -49,7 +59,7 @@ pub fn compile(document: &Document) -> Result<Policy, ConfigError> {
     Ok(Policy {
         index: Index::new(clauses),
         limits,
-        exempt: matches.optional(&document.exempt, &root.key("exempt"))?,
+        exempt,
         attributes: matches.attributes,
         namespace,
         max_keys: given(&document.max_keys).map_or(DEFAULT_MAX_KEYS, |max_keys| max_keys.0),

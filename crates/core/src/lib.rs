@@ -9,10 +9,12 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`hex`] | It writes digests as text. |
+//! | `headers` | It lets the core change the headers of a request or a response. |
 //! | [`time`] | It has durations, and a type of instant for each clock. |
 //! | [`algorithm`] | It has the algorithms, as pure steps on a counter. |
 //! | [`request`] | It reads a request's attributes, matches them and makes keys of them. |
 //! | [`policy`] | It holds the limits, and finds which apply to a request with which numbers. |
+//! | [`body`] | It finds fields and usage in bodies, as they pass. |
 //! | [`store`] | It has what a fleet asks of its store and is told, as plain values. |
 //! | [`host`] | It names what a program must supply: clock, counters, metrics, process state. |
 //! | [`memory`] | It supplies all of that in plain memory, for replays and tests. |
@@ -29,8 +31,10 @@
 )]
 
 pub mod algorithm;
+pub mod body;
 mod counting;
 pub mod fleet;
+mod headers;
 pub mod hex;
 pub mod host;
 pub mod limiter;

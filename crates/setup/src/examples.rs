@@ -86,6 +86,11 @@ fn for_envoy() -> Vec<Example> {
             "layered.yaml",
             local(include_str!("../configs/layered.yaml")),
         ),
+        Example::new(
+            "llm.yaml",
+            "llm.yaml",
+            local(include_str!("../configs/llm.yaml")),
+        ),
         Example::new("fleet.yaml", "envoy.yaml", fleet(plain)),
         Example::new("fleet-cluster.yaml", "envoy.yaml", fleet(cluster)),
         Example::new("fleet-tls.yaml", "envoy.yaml", fleet(secure)),

@@ -15,6 +15,7 @@ macro_rules! templates {
 const TEMPLATES: &[(&str, &str)] = &templates![
     "envoy.yaml",
     "layered.yaml",
+    "llm.yaml",
     "adapter.yaml",
     "kustomization.yaml",
     "gateway/policy.yaml",

@@ -48,7 +48,7 @@ impl Filter {
             ["connection", "id"] => Some(self.connection.to_le_bytes().into()),
             _ => None,
         };
-        let (decision, _) = self.worker.on_request(1, &headers, &properties);
+        let (decision, _) = self.worker.on_request(1, &headers, false, &properties);
         let mut response = Response {
             status: 200,
             headers: Vec::new(),

@@ -247,10 +247,10 @@ impl World {
             ..exchange
         });
         let headers = [(&b":path"[..], path.as_bytes()), (b"k", key.as_bytes())];
-        let (decision, _) = self
-            .worker(worker)
-            .filter
-            .on_request(id as u32, &headers, &|_| None);
+        let (decision, _) =
+            self.worker(worker)
+                .filter
+                .on_request(id as u32, &headers, false, &|_| None);
         self.answer(id, &decision);
         self.drive(worker);
     }

@@ -1,7 +1,7 @@
 //! Removes the exports that the filter does not need from the linked module.
 //!
 //! The SDK exports every callback, and Envoy enters the VM for each one that it finds: for every
-//! chunk of every body, too.
+//! chunk of every body, too. The filter has its own callbacks for bodies, which are renamed here.
 
 use std::error::Error;
 
@@ -30,6 +30,13 @@ const KEPT: [&str; 16] = [
     "proxy_on_delete",
 ];
 
+/// Each takes the place of the SDK's export whose name has `proxy` in place of `dripgate`.
+const RENAMED: [&str; 3] = [
+    "dripgate_on_request_body",
+    "dripgate_on_request_trailers",
+    "dripgate_on_response_body",
+];
+
 pub fn trim(linked: &[u8]) -> Result<Vec<u8>, Box<dyn Error>> {
     let mut module = Module::new();
     for payload in Parser::new(0).parse_all(linked) {
@@ -38,12 +45,19 @@ pub fn trim(linked: &[u8]) -> Result<Vec<u8>, Box<dyn Error>> {
             let mut kept = ExportSection::new();
             for export in exports {
                 let export = export?;
-                if KEPT.contains(&export.name) {
-                    kept.export(export.name, export.kind.into(), export.index);
+                if KEPT.contains(&export.name) || RENAMED.contains(&export.name) {
+                    kept.export(
+                        &export.name.replace("dripgate", "proxy"),
+                        export.kind.into(),
+                        export.index,
+                    );
                 }
             }
-            if kept.len() as usize != KEPT.len() {
-                return Err(format!("the module lacks one of these exports: {KEPT:?}").into());
+            if kept.len() as usize != KEPT.len() + RENAMED.len() {
+                return Err(format!(
+                    "the module lacks one of these exports: {KEPT:?}, {RENAMED:?}"
+                )
+                .into());
             }
             module.section(&kept);
         } else if let Some((id, range)) =

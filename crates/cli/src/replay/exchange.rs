@@ -174,6 +174,7 @@ impl Exchange<'_> {
     pub fn final_cost(&self, limit: &Limit) -> Option<u64> {
         match limit.final_cost.as_ref()? {
             FinalCost::Header(name) => parse_final_cost(&self.response_header(name)?),
+            FinalCost::Body(_) => None,
             FinalCost::Property(path) => {
                 parse_final_cost(self.property(path)?.into_texts().first()?)
             }

@@ -11,6 +11,8 @@ enum Input {
     Attribute(AttributeId),
     Status,
     Duration,
+    /// No access log has the bodies of a request and its response.
+    Bodies,
     /// This is that of the limit with this index.
     FinalCost(usize),
 }
@@ -20,11 +22,12 @@ impl Input {
         match self {
             Self::Attribute(id) => policy.attributes.list[id].as_sent().to_string(),
             Self::Status => "status".into(),
+            Self::Bodies => "bodies".into(),
             Self::Duration => "duration".into(),
             Self::FinalCost(index) => match &policy.limits[index].final_cost {
                 Some(FinalCost::Header(name)) => format!("response.header.{name}"),
                 Some(FinalCost::Property(names)) => Attribute::Property(names.clone()).to_string(),
-                None => String::new(),
+                Some(FinalCost::Body(_)) | None => String::new(),
             },
         }
     }
@@ -39,7 +42,9 @@ fn late_needs(index: usize, limit: &Limit) -> Vec<Input> {
     if limit.algorithm == Algorithm::Concurrency {
         needs.push(Input::Duration);
     }
-    if limit.final_cost.is_some() {
+    if limit.reads_request_body() || limit.reads_response_body() {
+        needs.push(Input::Bodies);
+    } else if limit.final_cost.is_some() {
         needs.push(Input::FinalCost(index));
     }
     needs
@@ -88,6 +93,7 @@ impl Gaps {
                 reader.address().is_none()
             }
             Input::Attribute(id) => reader.texts(id).next().is_none(),
+            Input::Bodies => true,
             Input::Status => record.status.is_none(),
             Input::Duration => record.duration.is_none(),
             Input::FinalCost(index) => exchange.final_cost(&policy.limits[index]).is_none(),
@@ -138,6 +144,11 @@ impl Gaps {
         for (index, Limit { name, .. }) in policy.limits.iter().enumerate() {
             let lacks = self.lacks(policy, index);
             match (self.starts[index], lacks.first()) {
+                (None, _) if lacks.iter().any(|what| what == "bodies") => {
+                    notes.push(format!(
+                        "A log has no bodies, so the limit {name} has no figures."
+                    ));
+                }
                 (None, Some(first)) => notes.push(format!(
                     "The log lacks {}, so the limit {name} has no figures. \
                      If a field has it, add --field {first}=FIELD.",

@@ -13,9 +13,42 @@ use crate::time::{Now, WaitTime};
 /// The host numbers its requests. No two that are open on one worker have the same number.
 pub type RequestId = u32;
 
+/// A request is admitted once at its headers, and again at its body's end if some limit needs that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct AdmissionId {
+    pub request: RequestId,
+    pub part: Part,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Part {
+    Head,
+    Body,
+}
+
+impl AdmissionId {
+    pub fn head(request: RequestId) -> Self {
+        Self {
+            request,
+            part: Part::Head,
+        }
+    }
+
+    pub fn both(request: RequestId) -> [Self; 2] {
+        [Part::Head, Part::Body].map(|part| Self { request, part })
+    }
+}
+
+/// Every request is looked up several times, so this hashes one word and not two.
+impl std::hash::Hash for AdmissionId {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        state.write_u32(self.request);
+    }
+}
+
 /// This is the request on whose behalf charges are made.
 pub struct Caller {
-    pub id: RequestId,
+    pub id: AdmissionId,
     /// It stops waiting for the store then. The first of its charges that goes there sets this.
     pub deadline: Option<WaitTime>,
 }

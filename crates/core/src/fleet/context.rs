@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::health::Health;
 use super::store_clock::StoreClock;
 use super::wait_clock::WaitClock;
-use crate::counting::{Charge, Outcome, RequestId, Slots};
+use crate::counting::{AdmissionId, Charge, Outcome, Slots};
 use crate::host::Host;
 use crate::policy::{Limit, Policy};
 use crate::time::{Duration, Now, WaitTime};
@@ -24,7 +24,7 @@ pub const MAX_COUNTERS_WITH_WRITES: usize = 100_000;
 /// A ticket says whose charge an outcome is for, and until when it may wait.
 #[derive(Clone, Copy, Debug)]
 pub struct Ticket {
-    pub request: RequestId,
+    pub request: AdmissionId,
     /// This is the charge's index within its request.
     pub index: usize,
     pub deadline: WaitTime,

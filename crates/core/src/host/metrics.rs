@@ -16,9 +16,12 @@ pub enum LimitMetric {
     MissingKey,
     MissingCost,
     BadNumber,
+    InputTokens,
+    OutputTokens,
+    Estimated,
 }
 
-const LIMIT_METRICS: [(LimitMetric, &str); 7] = [
+const LIMIT_METRICS: [(LimitMetric, &str); 10] = [
     (LimitMetric::Allowed, "allowed"),
     (LimitMetric::Refused, "refused"),
     (LimitMetric::Delayed, "delayed"),
@@ -26,6 +29,9 @@ const LIMIT_METRICS: [(LimitMetric, &str); 7] = [
     (LimitMetric::MissingKey, "missing_key"),
     (LimitMetric::MissingCost, "missing_cost"),
     (LimitMetric::BadNumber, "bad_number"),
+    (LimitMetric::InputTokens, "input_tokens"),
+    (LimitMetric::OutputTokens, "output_tokens"),
+    (LimitMetric::Estimated, "estimated"),
 ];
 
 impl LimitMetric {
@@ -33,6 +39,7 @@ impl LimitMetric {
         match self {
             Self::MissingCost => limit.final_cost.is_some(),
             Self::BadNumber => limit.reads_numbers(),
+            Self::InputTokens | Self::OutputTokens | Self::Estimated => limit.counts_tokens,
             _ => true,
         }
     }

@@ -11,22 +11,29 @@
 //!
 //! `opening.rs` finds a request's charges, `admission.rs` takes it through them to a decision, and
 //! `settlement.rs` works out what they finally come to. `ledger.rs` passes each to local or fleet counting.
+//! `bodies.rs` has the further events for a policy that reads bodies.
 
 mod admission;
+mod bodies;
 mod decision;
+mod exchange;
 mod ledger;
 mod open_request;
 mod opening;
+mod pricing;
 mod queue;
 mod settlement;
 mod tracked_charge;
 mod warnings;
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use admission::Admission;
+pub use bodies::ChunkDecision;
 pub use decision::{Decision, LogEntry, LogKind, Quota, Quotas, Reason, Refusal};
+use exchange::Exchange;
 use foldhash::HashMap;
 use ledger::Ledger;
 use open_request::OpenRequest;
@@ -34,7 +41,9 @@ pub use open_request::ResponseHeaders;
 pub use opening::Observer;
 use queue::Queue;
 
+use crate::body::BodyFields;
 pub use crate::counting::RequestId;
+use crate::counting::{AdmissionId, Part};
 use crate::fleet::{Fleet, UnsentWrite};
 use crate::host::Host;
 use crate::policy::Policy;
@@ -48,14 +57,21 @@ const MAX_TICK_INTERVAL: Duration = Duration::SECOND;
 pub struct Limiter {
     ledger: Ledger,
     /// These requests have charges and have not ended, or have ended while the store had some of them.
-    requests: HashMap<RequestId, OpenRequest>,
+    requests: HashMap<AdmissionId, OpenRequest>,
+    /// This is `None` if no limit reads a body.
+    body_fields: Option<Rc<BodyFields>>,
+    exchanges: HashMap<RequestId, Box<Exchange>>,
     queue: Queue,
-    decisions: VecDeque<(RequestId, Decision, Option<LogEntry>)>,
+    decisions: VecDeque<(AdmissionId, Decision, Option<LogEntry>)>,
 }
 
 impl Limiter {
     pub fn new(policy: Arc<Policy>, host: Host) -> Self {
         Self {
+            body_fields: policy
+                .reads_bodies()
+                .then(|| Rc::new(BodyFields::new(&policy))),
+            exchanges: HashMap::default(),
             ledger: Ledger::new(policy, host),
             requests: HashMap::default(),
             queue: Queue::default(),
@@ -78,21 +94,55 @@ impl Limiter {
         if let Some(fleet) = &mut self.ledger.fleet {
             fleet.on_request();
         }
-        let mut request = opening::open(id, reader, observer, &mut self.ledger, &self.queue);
+        let id = AdmissionId::head(id);
+        if self.body_fields.is_none() {
+            let request = opening::open(id, reader, observer, &mut self.ledger, &self.queue);
+            return self.admit(request);
+        }
+        let request = self.open_with_bodies(id, reader, observer);
+        let (decision, log_entry) = self.admit(request);
+        self.move_gate(id, &decision);
+        (decision, log_entry)
+    }
+
+    fn admit(&mut self, mut request: OpenRequest) -> (Decision, Option<LogEntry>) {
         let (decision, log_entry) = self.advance(&mut request);
         if !request.charges.is_empty() && !matches!(decision, Decision::Refuse(_)) {
-            self.requests.insert(id, request);
+            self.requests.insert(request.caller.id, request);
         }
         (decision, log_entry)
     }
 
+    /// Returns the admissions that the request may have.
+    fn admissions(&self, id: RequestId) -> impl Iterator<Item = AdmissionId> + use<> {
+        let count = if self.body_fields.is_some() { 2 } else { 1 };
+        AdmissionId::both(id).into_iter().take(count)
+    }
+
     /// Returns what the response's quota headers should say.
     pub fn on_response(&mut self, id: RequestId, headers: ResponseHeaders) -> Option<Quotas> {
+        let is_own_refusal = self.on_exchange_response(id, headers);
+        let mut all: Option<Quotas> = None;
+        for admission in self.admissions(id) {
+            match (self.on_response_to(admission, headers), &mut all) {
+                (Some(quotas), Some(all)) => all.list.extend(quotas.list),
+                (quotas, None) => all = quotas,
+                (None, Some(_)) => {}
+            }
+        }
+        // A refusal has its own quota headers already.
+        all.filter(|_| !is_own_refusal)
+    }
+
+    fn on_response_to(&mut self, id: AdmissionId, headers: ResponseHeaders) -> Option<Quotas> {
         let request = self.requests.get_mut(&id)?;
+        // The upstream can answer while a body still waits for its decision.
+        if id.part == Part::Body || request.is_admitted() {
+            request.on_response(&self.ledger.policy, headers);
+        }
         if !request.is_admitted() {
             return None;
         }
-        request.on_response(&self.ledger.policy, headers);
         let quotas = request.quotas(&self.ledger.policy, self.ledger.now);
         if request.status.is_some()
             && let Some(request) = self.requests.remove(&id)
@@ -103,22 +153,27 @@ impl Limiter {
     }
 
     pub fn on_trailers(&mut self, id: RequestId, trailers: ResponseHeaders) {
-        if let Some(request) = self.requests.get_mut(&id) {
-            request.on_trailers(&self.ledger.policy, trailers);
+        for admission in self.admissions(id) {
+            if let Some(request) = self.requests.get_mut(&admission) {
+                request.on_trailers(&self.ledger.policy, trailers);
+            }
         }
     }
 
     /// The request is over, whether it was answered or aborted.
     pub fn on_end(&mut self, id: RequestId, metadata: &dyn Metadata) {
-        let Some(mut request) = self.requests.remove(&id) else {
-            return;
-        };
-        if let Some(turn) = request.turn {
-            self.queue.remove(turn, id);
-        }
-        if !request.is_settled() {
-            request.on_end(&self.ledger.policy, metadata);
-            self.resume(request);
+        self.end_exchange(id, metadata);
+        for admission in self.admissions(id) {
+            let Some(mut request) = self.requests.remove(&admission) else {
+                continue;
+            };
+            if let Some(turn) = request.turn {
+                self.queue.remove(turn, admission);
+            }
+            if !request.is_settled() {
+                request.on_end(&self.ledger.policy, metadata);
+                self.resume(request);
+            }
         }
     }
 
@@ -143,11 +198,13 @@ impl Limiter {
                 .get(&id)
                 .is_some_and(|request| !request.has_ended())
             {
-                return Some((id, decision, log_entry));
+                self.move_gate(id, &decision);
+                return Some((id.request, decision, log_entry));
             }
         }
         let id = self.queue.pop_due(self.ledger.now)?;
-        Some((id, Decision::Release, None))
+        self.move_gate(id, &Decision::Release);
+        Some((id.request, Decision::Release, None))
     }
 
     pub fn poll_call(&mut self) -> Option<(CallId, &store::Request)> {

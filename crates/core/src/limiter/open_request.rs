@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::decision::{Quota, Quotas};
 use super::tracked_charge::{State, TrackedCharge};
-use crate::counting::{Caller, Charge, RequestId};
+use crate::counting::{AdmissionId, Caller, Charge};
 use crate::policy::{FinalCost, Policy, parse_final_cost};
 use crate::request::{Metadata, grpc};
 use crate::time::{Instant, Now};
@@ -46,7 +46,7 @@ pub enum Ending {
 }
 
 impl OpenRequest {
-    pub fn new(id: RequestId, charges: Vec<TrackedCharge>, is_grpc: bool) -> Self {
+    pub fn new(id: AdmissionId, charges: Vec<TrackedCharge>, is_grpc: bool) -> Self {
         Self {
             caller: Caller { id, deadline: None },
             charges,

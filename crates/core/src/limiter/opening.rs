@@ -6,7 +6,7 @@ use super::open_request::OpenRequest;
 use super::queue::Queue;
 use super::tracked_charge::{SHORT_RETRY, State, TrackedCharge};
 use crate::algorithm::Rule;
-use crate::counting::{Charge, RequestId};
+use crate::counting::{AdmissionId, Charge};
 use crate::host::{LimitMetric, Metric};
 use crate::policy::{Match, Skip};
 use crate::request::{Key, KeyError, Reader};
@@ -16,7 +16,7 @@ use crate::request::{Key, KeyError, Reader};
 pub type Observer<'a> = &'a mut dyn FnMut(usize, &Match) -> bool;
 
 pub fn open(
-    id: RequestId,
+    id: AdmissionId,
     reader: &Reader,
     observer: Observer,
     ledger: &mut Ledger,
@@ -51,7 +51,8 @@ pub fn open(
                 rule,
                 cost,
             };
-            charges.push(TrackedCharge::new(charge, limit, state));
+            let awaits_usage = found.weights_chosen().is_some();
+            charges.push(TrackedCharge::new(charge, limit, state, awaits_usage));
         };
         match &found {
             Match::Applies(applies) => {
@@ -81,7 +82,7 @@ pub fn open(
                     state,
                 );
             }
-            Match::Skipped(_) => {}
+            Match::Skipped(_) | Match::NeedsBody => {}
         }
     }
     if reader.missed_address() {
@@ -92,6 +93,7 @@ pub fn open(
 
 fn lacks_key(found: &Match, reader: &Reader) -> bool {
     match found {
+        Match::NeedsBody => false,
         Match::Applies(applies) => applies.keys.iter().any(Key::has_missing_part),
         Match::Rejected(error) => matches!(error, KeyError::Missing(_)),
         Match::Skipped(skip) => matches!(skip, Skip::MissingKey(_)) && !reader.is_preflight,

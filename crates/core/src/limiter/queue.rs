@@ -2,25 +2,25 @@
 
 use std::collections::BTreeSet;
 
-use crate::counting::RequestId;
+use crate::counting::AdmissionId;
 use crate::time::{Instant, Now};
 
 /// One worker holds this many requests for their turn. Past it, every limit's queue counts as full.
 const MAX_QUEUED: usize = 100_000;
 
 #[derive(Default)]
-pub struct Queue(BTreeSet<(Instant, RequestId)>);
+pub struct Queue(BTreeSet<(Instant, AdmissionId)>);
 
 impl Queue {
     pub fn is_full(&self) -> bool {
         self.0.len() >= MAX_QUEUED
     }
 
-    pub fn insert(&mut self, turn: Instant, id: RequestId) {
+    pub fn insert(&mut self, turn: Instant, id: AdmissionId) {
         self.0.insert((turn, id));
     }
 
-    pub fn remove(&mut self, turn: Instant, id: RequestId) {
+    pub fn remove(&mut self, turn: Instant, id: AdmissionId) {
         self.0.remove(&(turn, id));
     }
 
@@ -33,7 +33,7 @@ impl Queue {
         self.next_turn().is_some_and(|turn| turn <= now.monotonic)
     }
 
-    pub fn pop_due(&mut self, now: Now) -> Option<RequestId> {
+    pub fn pop_due(&mut self, now: Now) -> Option<AdmissionId> {
         if !self.is_due(now) {
             return None;
         }

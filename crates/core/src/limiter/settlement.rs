@@ -3,7 +3,8 @@
 use super::ledger::Ledger;
 use super::open_request::{Ending, OpenRequest, Phase};
 use super::tracked_charge::TrackedCharge;
-use crate::counting::Settlement;
+use crate::algorithm::ChargeId;
+use crate::counting::{Charge, Receipt, Settlement};
 use crate::policy::{FinalCost, Limit};
 
 /// Settles each paid charge for which enough is known by now.
@@ -33,6 +34,32 @@ pub fn settle_what_is_due(request: &mut OpenRequest, ledger: &mut Ledger) {
     }
 }
 
+/// Charges a request that the upstream answered before any of these limits could decide. Nothing can
+/// refuse it now, so it may overdraw.
+pub fn charge_unasked(request: &OpenRequest, ledger: &mut Ledger) {
+    for tracked in &request.charges {
+        let limit = &ledger.policy.limits[tracked.charge.limit];
+        if let Some(settlement) = due(limit, tracked, request.status, request.ending)
+            && tracked.is_open()
+            && settlement.units > 0
+        {
+            let receipt = Receipt {
+                source: tracked.source,
+                charge: ChargeId::default(),
+                whole_at: ledger.now.monotonic,
+            };
+            ledger.settle(
+                &Charge {
+                    cost: 0,
+                    ..tracked.charge
+                },
+                receipt,
+                Settlement::keeping(settlement.units),
+            );
+        }
+    }
+}
+
 /// Returns `None` while the settlement cannot be known yet.
 fn due(
     limit: &Limit,
@@ -54,7 +81,9 @@ fn due(
     }
     let reported = tracked.final_cost.unwrap_or(reserve);
     let units = match (&limit.final_cost, ending) {
+        (None, _) if tracked.awaits_usage => tracked.final_cost?,
         (None, _) => reserve,
+        (Some(FinalCost::Body(_)), None) => tracked.final_cost?,
         (Some(_), None) => return None,
         // A property may be a running total, so leaving early earns no refund by it. A header is whole once it is there.
         (Some(FinalCost::Property(_)), Some(Ending::Aborted)) => reported.max(reserve),

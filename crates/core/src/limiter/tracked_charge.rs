@@ -18,6 +18,8 @@ pub struct TrackedCharge {
     /// This was left at this time.
     pub remaining: Option<(Remaining, Instant)>,
     pub final_cost: Option<u64>,
+    /// Its cost is a reserve for tokens, and it is sure to be given a final cost.
+    pub awaits_usage: bool,
 }
 
 /// Charges are made in the order of their stages. Local limits go before the store, which they can
@@ -49,7 +51,7 @@ pub enum State {
 }
 
 impl TrackedCharge {
-    pub fn new(charge: Charge, limit: &Limit, state: State) -> Self {
+    pub fn new(charge: Charge, limit: &Limit, state: State, awaits_usage: bool) -> Self {
         let is_fleet = limit.is_fleet();
         Self {
             is_shadow: limit.is_shadow,
@@ -65,6 +67,7 @@ impl TrackedCharge {
             },
             remaining: None,
             final_cost: None,
+            awaits_usage,
             charge,
         }
     }

@@ -51,6 +51,12 @@ impl Policy {
             .map(|index| (index, Match::new(&self.limits[index], reader)))
     }
 
+    pub fn reads_bodies(&self) -> bool {
+        self.limits
+            .iter()
+            .any(|limit| limit.waits_for_body || limit.reads_response_body())
+    }
+
     pub fn has_fleet_limits(&self) -> bool {
         self.limits.iter().any(Limit::is_fleet)
     }

@@ -27,6 +27,12 @@ pub struct Limit {
     pub distinct_terms: Vec<Terms>,
     pub override_index: Index,
     pub final_cost: Option<FinalCost>,
+    /// It or one of its overrides has a cost in tokens.
+    pub counts_tokens: bool,
+    /// These are the attributes of the request's body that it reads.
+    pub body_attributes: Vec<AttributeId>,
+    /// It cannot be decided before the request's body has come, for its own sake or for that of `exempt`.
+    pub waits_for_body: bool,
     /// With `None`, every response stays counted.
     pub count_status: Option<Vec<RangeInclusive<u16>>>,
     pub ban: Option<Ban>,
@@ -54,8 +60,17 @@ impl Limit {
     /// Says whether a charge may still change once its request is admitted.
     pub fn settles_late(&self) -> bool {
         self.final_cost.is_some()
+            || self.counts_tokens
             || self.count_status.is_some()
             || self.algorithm == Algorithm::Concurrency
+    }
+
+    pub fn reads_request_body(&self) -> bool {
+        self.counts_tokens || !self.body_attributes.is_empty()
+    }
+
+    pub fn reads_response_body(&self) -> bool {
+        self.counts_tokens || matches!(self.final_cost, Some(FinalCost::Body(_)))
     }
 
     /// Says whether a response with this status stays counted.
@@ -80,6 +95,8 @@ pub enum FinalCost {
     /// It is in this header or trailer of the response.
     Header(String),
     Property(Vec<String>),
+    /// It is in this field of the response's JSON.
+    Body(Vec<String>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -114,6 +131,8 @@ pub enum QuotaStyle {
     XRatelimit,
     Github,
     Ietf,
+    OpenAi,
+    Anthropic,
 }
 
 /// A limit shows in the headers of each of these styles, and of none if there are none.

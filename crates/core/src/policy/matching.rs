@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use super::limit::Limit;
 use super::numbers::Numbers;
 use super::rate::Rate;
+use super::tokens::{Tokens, Weights};
 use crate::algorithm::{Period, Rule};
 use crate::request::{self, AttributeId, Key, KeyError, MissingKey, Reader, Reading};
 
@@ -14,12 +15,16 @@ pub enum Match<'a> {
     Skipped(Skip),
     /// The request cannot be counted as it is, and gets a 400.
     Rejected(KeyError),
+    /// It may apply, and only the request's body can tell how.
+    NeedsBody,
 }
 
 #[derive(Debug)]
 pub struct Applies<'a> {
     pub rule: Rule,
+    /// With weights, this is a reserve for the tokens that the call may use.
     pub cost: u64,
+    pub weights: Option<Weights>,
     /// This is the index of the override that gave these numbers.
     pub overridden_by: Option<usize>,
     /// This attribute's number could not be read, so its default stood.
@@ -61,6 +66,17 @@ impl<'a> Match<'a> {
         {
             return Self::Skipped(Skip::Unless);
         }
+        if limit.waits_for_body {
+            let Some(body) = reader.body() else {
+                return Self::NeedsBody;
+            };
+            if let Some(fault) = body
+                .fault_in(&limit.body_attributes)
+                .filter(|_| limit.reads_request_body())
+            {
+                return Self::Rejected(KeyError::Body(fault));
+            }
+        }
         let mut numbers = Numbers {
             reader,
             unreadable: None,
@@ -72,7 +88,8 @@ impl<'a> Match<'a> {
         match request::keys(reader, &limit.key, limit.missing_key) {
             Ok(keys) => Self::Applies(Applies {
                 rule: allowance.rule(limit),
-                cost: allowance.cost,
+                cost: allowance.reserve(limit, reader),
+                weights: allowance.weights,
                 overridden_by,
                 unreadable: numbers.unreadable,
                 keys,
@@ -85,6 +102,26 @@ impl<'a> Match<'a> {
             Err(error) => Self::Rejected(error),
         }
     }
+
+    pub(crate) fn weights_chosen(&self) -> Option<Weights> {
+        match self {
+            Self::Applies(applies) => applies.weights,
+            _ => None,
+        }
+    }
+
+    /// Returns the weights that the limit's overrides give a request, whether or not the limit applies to it.
+    pub(crate) fn weights(limit: &Limit, reader: &Reader) -> Option<Weights> {
+        choose_allowance(
+            limit,
+            &mut Numbers {
+                reader,
+                unreadable: None,
+            },
+        )
+        .1?
+        .weights
+    }
 }
 
 /// An allowance is what the terms of a limit or of an override come to for one request.
@@ -95,6 +132,7 @@ struct Allowance {
     capacity: u64,
     queue: u64,
     cost: u64,
+    weights: Option<Weights>,
 }
 
 impl Allowance {
@@ -114,6 +152,7 @@ impl Allowance {
             capacity,
             queue: terms.queue,
             cost: numbers.cost(terms.cost),
+            weights: terms.weights,
         })
     }
 
@@ -127,8 +166,14 @@ impl Allowance {
     /// Takes each number of the other that is stricter, and says whether it took more than the queue.
     fn tighten(&mut self, other: Self) -> bool {
         let has_lower_rate = other.rate().is_lower_than(self.rate());
-        let is_stricter =
-            has_lower_rate || other.capacity < self.capacity || other.cost > self.cost;
+        let weights = match (self.weights, other.weights) {
+            (Some(own), Some(others)) => Some(own.dearest(others)),
+            (own, others) => own.or(others),
+        };
+        let is_stricter = weights != self.weights
+            || has_lower_rate
+            || other.capacity < self.capacity
+            || other.cost > self.cost;
         if has_lower_rate {
             self.count = other.count;
             self.period = other.period;
@@ -136,7 +181,17 @@ impl Allowance {
         self.capacity = self.capacity.min(other.capacity);
         self.queue = self.queue.min(other.queue);
         self.cost = self.cost.max(other.cost);
+        self.weights = weights;
         is_stricter
+    }
+
+    /// A reserve is at most the capacity, so that a large call can run once nothing is spent.
+    fn reserve(&self, limit: &Limit, reader: &Reader) -> u64 {
+        let Some(weights) = self.weights else {
+            return self.cost;
+        };
+        let expected = weights.cost_of(Tokens::expected(reader));
+        expected.min(self.rule(limit).capacity).max(self.cost)
     }
 
     fn rule(&self, limit: &Limit) -> Rule {

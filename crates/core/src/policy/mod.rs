@@ -8,6 +8,7 @@ mod matching;
 mod numbers;
 mod rate;
 mod terms;
+mod tokens;
 
 pub use compiled::{MAX_KEYS, Policy, StoreSettings};
 pub use limit::{
@@ -17,3 +18,5 @@ pub use matching::{Applies, Match, Skip};
 pub use numbers::parse_final_cost;
 pub use rate::{Count, Rate, parse_duration, parse_whole_number};
 pub use terms::{Amount, MAX_LOG, Terms};
+pub use tokens::Weights;
+pub(crate) use tokens::{Tokens, tokens_in_bytes};

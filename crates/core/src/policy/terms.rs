@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::rate::Count;
+use super::tokens::Weights;
 use crate::algorithm::Period;
 use crate::request::AttributeId;
 
@@ -34,12 +35,23 @@ pub struct Terms {
     pub burst: Option<Amount>,
     pub queue: u64,
     pub cost: Amount,
+    /// With these, a request costs the tokens that it uses, and `cost` is 1.
+    pub weights: Option<Weights>,
 }
 
 impl Terms {
+    /// Returns the attributes that it takes numbers from.
+    pub fn attributes(&self) -> impl Iterator<Item = AttributeId> {
+        [
+            self.count.from,
+            self.cost.from,
+            self.burst.and_then(|burst| burst.from),
+        ]
+        .into_iter()
+        .flatten()
+    }
+
     pub(super) fn reads_attributes(&self) -> bool {
-        self.count.from.is_some()
-            || self.cost.from.is_some()
-            || self.burst.is_some_and(|burst| burst.from.is_some())
+        self.attributes().next().is_some()
     }
 }

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::address::ClientIp;
 use super::credentials;
 
-const VOCABULARY: &str = "ip, header.NAME, query.NAME, cookie.NAME, jwt.CLAIM, peer, path, path.N, method, host, route or property.A.B";
+const VOCABULARY: &str = "ip, header.NAME, query.NAME, cookie.NAME, jwt.CLAIM, peer, path, path.N, method, host, route, property.A.B, body.A.B or llm.model";
+const MAX_BODY_NAME_BYTES: usize = 256;
 const MAX_SEGMENTS: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -29,6 +30,9 @@ pub enum Attribute {
     Host,
     Route,
     Property(Vec<String>),
+    /// This is a field of the request's JSON or form.
+    Body(Vec<String>),
+    LlmModel,
     /// This is a part of a key that has `ignore_case`.
     AnyCase(Box<Attribute>),
 }
@@ -37,14 +41,20 @@ impl Attribute {
     /// Says whether it names what is asked for, as opposed to who asks.
     pub fn is_target(&self) -> bool {
         match self {
-            Self::Path | Self::PathSegment(_) | Self::Method | Self::Host | Self::Route => true,
+            Self::Path
+            | Self::PathSegment(_)
+            | Self::Method
+            | Self::Host
+            | Self::Route
+            | Self::LlmModel => true,
             Self::Ip
             | Self::Header(_)
             | Self::Query(_)
             | Self::Cookie(_)
             | Self::Jwt(_)
             | Self::Peer
-            | Self::Property(_) => false,
+            | Self::Property(_)
+            | Self::Body(_) => false,
             Self::AnyCase(inner) => inner.is_target(),
         }
     }
@@ -56,6 +66,10 @@ impl Attribute {
         } else {
             self
         }
+    }
+
+    pub fn is_in_body(&self) -> bool {
+        matches!(self.as_sent(), Self::Body(_) | Self::LlmModel)
     }
 
     pub(super) fn is_credential(&self) -> bool {
@@ -124,6 +138,18 @@ impl FromStr for Attribute {
             ("cookie", false) => Ok(Self::Cookie(name)),
             ("jwt", false) => Ok(Self::Jwt(names)),
             ("property", false) => Ok(Self::Property(names)),
+            ("body", false) if name.len() > MAX_BODY_NAME_BYTES => Err(format!(
+                "a field's name has at most {MAX_BODY_NAME_BYTES} bytes"
+            )),
+            ("body", false)
+                if names
+                    .iter()
+                    .any(|name| name.bytes().all(|byte| byte.is_ascii_digit())) =>
+            {
+                Err("leave the index out; a name leads into every member of an array".into())
+            }
+            ("body", false) => Ok(Self::Body(names)),
+            ("llm", false) if name.eq_ignore_ascii_case("model") => Ok(Self::LlmModel),
             ("path", false) => match name.parse() {
                 Ok(number @ 1..=64) => Ok(Self::PathSegment(number)),
                 _ => Err("write path.1 to path.64 for one segment of the path".into()),
@@ -148,6 +174,8 @@ impl fmt::Display for Attribute {
             Self::Header(name) => ("header", std::slice::from_ref(name)),
             Self::Query(name) => ("query", std::slice::from_ref(name)),
             Self::Cookie(name) => ("cookie", std::slice::from_ref(name)),
+            Self::LlmModel => ("llm.model", &[][..]),
+            Self::Body(names) => ("body", &names[..]),
             Self::Jwt(names) => ("jwt", &names[..]),
             Self::Property(names) => ("property", &names[..]),
         };

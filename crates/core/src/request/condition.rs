@@ -153,6 +153,9 @@ impl Condition {
         if let Values::Address(address) = values {
             return address.is_some_and(|address| self.values.has_address(address));
         }
+        if let Values::Unknown = values {
+            return reading == Reading::Generous;
+        }
         let fits_strictly =
             || values.fits_as_sent(|text| self.values.has_text(text, Reading::Strict));
         if reading == Reading::Strict {

@@ -1,7 +1,11 @@
 //! A request as the host hands it over.
 
-use super::grpc;
+use std::borrow::Cow;
+
+use smallvec::SmallVec;
+
 use super::metadata::Metadata;
+use super::{grpc, path};
 
 /// By these headers a client can ask a server to take a request for one with another method.
 pub const METHOD_OVERRIDES: [&str; 3] = [
@@ -41,6 +45,26 @@ impl<'a> Request<'a> {
         has("origin")
             && has("access-control-request-method")
             && !METHOD_OVERRIDES.into_iter().any(has)
+    }
+
+    /// Says whether it opens a tunnel, such as a WebSocket, whose bytes are no body.
+    pub fn is_upgrade(&self) -> bool {
+        let asks_for_it = |line: &[u8]| {
+            line.split(|byte| *byte == b',')
+                .any(|word| word.trim_ascii().eq_ignore_ascii_case(b"upgrade"))
+        };
+        let method = self.header(":method").next();
+        // Only a GET can be upgraded, so these headers cannot hide the body of any other request.
+        method == Some(b"CONNECT")
+            || (method == Some(b"GET")
+                && self.header("upgrade").next().is_some()
+                && self.header("connection").any(asks_for_it))
+    }
+
+    /// Returns everything that a server might take the path for, in lower case.
+    pub(crate) fn path_readings(&self) -> SmallVec<[Cow<'a, [u8]>; 1]> {
+        let (sent, _) = path::split_target(self.header(":path").next().unwrap_or_default());
+        path::readings(sent)
     }
 
     /// Returns the content type, if it is that of gRPC or gRPC-Web.

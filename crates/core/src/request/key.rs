@@ -9,6 +9,7 @@ use siphasher::sip128::{Hasher128, SipHasher24};
 use smallvec::SmallVec;
 
 use super::attribute::{Attribute, AttributeId};
+use super::body::BodyFault;
 use super::reader::Reader;
 
 /// A request with repeated key values is charged under each combination, up to this many.
@@ -46,6 +47,7 @@ pub struct Key<'a> {
 pub enum KeyError {
     Missing(AttributeId),
     TooMany,
+    Body(BodyFault),
 }
 
 pub type Keys<'a> = SmallVec<[Key<'a>; 1]>;

@@ -33,6 +33,13 @@ impl Matcher {
         }
     }
 
+    pub fn attributes(&self) -> impl Iterator<Item = AttributeId> {
+        self.clauses
+            .iter()
+            .flatten()
+            .map(|condition| condition.attribute)
+    }
+
     pub fn fits(&self, reader: &Reader, reading: Reading) -> bool {
         let fits = |clause: &Clause| {
             clause
@@ -52,8 +59,16 @@ impl Matcher {
 /// An index finds the items whose clauses may fit. It files each clause under its rarest condition.
 #[derive(Debug, Default, Deserialize, Serialize)]
 pub struct Index {
-    lookups: Vec<(AttributeId, Lookup)>,
+    drawers: Vec<Drawer>,
     always: Vec<usize>,
+}
+
+/// A drawer has the items that are filed under one attribute.
+#[derive(Debug, Default, Deserialize, Serialize)]
+struct Drawer {
+    attribute: AttributeId,
+    lookup: Lookup,
+    items: Vec<usize>,
 }
 
 impl Index {
@@ -61,7 +76,7 @@ impl Index {
     pub fn new<'a>(items: impl ExactSizeIterator<Item = Option<&'a [Clause]>> + Clone) -> Self {
         if items.len() < LOOKUP_FROM {
             return Self {
-                lookups: Vec::new(),
+                drawers: Vec::new(),
                 always: (0..items.len()).collect(),
             };
         }
@@ -89,34 +104,44 @@ impl Index {
                 .iter()
                 .filter_map(|clause| clause.iter().min_by_key(commonness))
             {
-                let lookup = index.lookup(rarest.attribute);
+                let drawer = index.drawer(rarest.attribute);
+                drawer.items.push(item);
                 for pattern in rarest.patterns() {
-                    lookup.insert(pattern, item);
+                    drawer.lookup.insert(pattern, item);
                 }
             }
         }
         index
     }
 
-    fn lookup(&mut self, attribute: AttributeId) -> &mut Lookup {
-        let index = self
-            .lookups
+    fn drawer(&mut self, attribute: AttributeId) -> &mut Drawer {
+        let found = self
+            .drawers
             .iter()
-            .position(|(id, _)| *id == attribute)
-            .unwrap_or_else(|| {
-                self.lookups.push((attribute, Lookup::default()));
-                self.lookups.len() - 1
+            .position(|drawer| drawer.attribute == attribute);
+        let index = found.unwrap_or_else(|| {
+            self.drawers.push(Drawer {
+                attribute,
+                ..Drawer::default()
             });
-        &mut self.lookups[index].1
+            self.drawers.len() - 1
+        });
+        &mut self.drawers[index]
     }
 
     /// Returns in order every item that fits in either reading, and perhaps a few more.
     pub(crate) fn candidates(&self, reader: &Reader) -> SmallVec<[usize; 8]> {
         let mut items = SmallVec::from_slice(&self.always);
-        for (attribute, lookup) in &self.lookups {
+        for Drawer {
+            attribute,
+            lookup,
+            items: filed,
+        } in &self.drawers
+        {
             let mut add = |found: &[usize]| items.extend_from_slice(found);
             match reader.values(*attribute) {
                 Values::Address(Some(address)) => lookup.find_address(*address, &mut add),
+                Values::Unknown => add(filed),
                 values => {
                     values.any_reading(|text| {
                         lookup.find_text(text, &mut add);

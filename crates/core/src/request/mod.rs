@@ -6,6 +6,7 @@
 
 mod address;
 mod attribute;
+mod body;
 mod condition;
 mod credentials;
 mod glob;
@@ -15,6 +16,7 @@ mod key;
 mod lookup;
 mod matcher;
 mod metadata;
+mod model;
 mod path;
 mod pattern;
 mod reader;
@@ -24,6 +26,8 @@ mod values;
 
 pub use address::{ClientIp, IpSource};
 pub use attribute::{Attribute, AttributeId, Attributes};
+pub use body::{Body, BodyFault};
+pub(crate) use body::{MAX_BODY_DEPTH, MAX_BODY_VALUE_BYTES};
 pub use condition::Condition;
 pub use http::{Header, METHOD_OVERRIDES, Request};
 pub use key::{Key, KeyError, MAX_KEYS_PER_REQUEST, MissingKey, keys};
@@ -33,4 +37,5 @@ pub use pattern::{Patterns, parse_network};
 pub use reader::Reader;
 pub use regex::Regex;
 pub use text::parse_address;
+pub(crate) use text::{decode_form, fold_case, split_once, unquote};
 pub use values::Reading;

@@ -4,15 +4,17 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::net::IpAddr;
 
+use percent_encoding::percent_decode;
 use smallvec::SmallVec;
 
 use super::address::canonical;
 use super::attribute::{Attribute, AttributeId, Attributes};
+use super::body::Body;
 use super::http::{METHOD_OVERRIDES, Request};
 use super::metadata::Value;
 use super::text::{bare_host, decode_form, fold_case, recase, split_once, unquote};
 use super::values::{Texts, Values, distinct};
-use super::{credentials, path};
+use super::{credentials, model, path};
 
 pub struct Reader<'a> {
     pub request: Request<'a>,
@@ -20,6 +22,10 @@ pub struct Reader<'a> {
     pub(crate) is_preflight: bool,
     values: SmallVec<[OnceCell<Values<'a>>; 4]>,
     address: OnceCell<Option<IpAddr>>,
+    /// This is `None` while the body has yet to come.
+    body: Option<&'a Body>,
+    /// This stands in for whatever model the request names.
+    model: Option<Box<[u8]>>,
 }
 
 impl<'a> Reader<'a> {
@@ -31,7 +37,32 @@ impl<'a> Reader<'a> {
             is_preflight: request.is_preflight(),
             values,
             address: OnceCell::new(),
+            body: Some(Body::NONE),
+            model: None,
         }
+    }
+
+    /// Says that a body will follow the headers. Without this or [`Self::with_body`], the request has none.
+    pub fn before_body(self) -> Self {
+        Self { body: None, ..self }
+    }
+
+    pub fn with_body(self, body: &'a Body) -> Self {
+        Self {
+            body: Some(body),
+            ..self
+        }
+    }
+
+    pub(crate) fn with_model(self, model: &[u8]) -> Self {
+        Self {
+            model: Some(model.into()),
+            ..self
+        }
+    }
+
+    pub(crate) fn body(&self) -> Option<&'a Body> {
+        self.body
     }
 
     pub fn address(&self) -> Option<IpAddr> {
@@ -79,11 +110,45 @@ fn read<'a>(reader: &Reader<'a>, attribute: &Attribute) -> Values<'a> {
         Attribute::Peer => vouched_for(request.metadata.peer()),
         Attribute::Route => vouched_for(request.metadata.route()),
         Attribute::Property(path) => vouched_for(request.metadata.property(path)),
-        Attribute::AnyCase(inner) => repeated(
-            read(reader, inner)
-                .texts()
-                .map(|text| fold_case(text).into()),
-        ),
+        Attribute::Body(_) => read_body_field(reader, attribute),
+        Attribute::LlmModel => read_model(reader),
+        Attribute::AnyCase(inner) => match read(reader, inner) {
+            Values::Unknown => Values::Unknown,
+            values => repeated(values.texts().map(|text| fold_case(text).into())),
+        },
+    }
+}
+
+fn read_body_field<'a>(reader: &Reader<'a>, attribute: &Attribute) -> Values<'a> {
+    let id = reader
+        .attributes
+        .list
+        .iter()
+        .position(|known| known == attribute);
+    match (reader.body, id) {
+        (Some(body), Some(id)) if body.fault_in(&[id]).is_none() => {
+            let values = body.values.iter().filter(|(other, _)| *other == id);
+            repeated(values.map(|(_, value)| value.into()))
+        }
+        _ => Values::Unknown,
+    }
+}
+
+fn read_model<'a>(reader: &Reader<'a>) -> Values<'a> {
+    if let Some(model) = &reader.model {
+        return repeated([model.to_vec().into()].into_iter());
+    }
+    let (readings, as_sent) = read_path(&reader.request);
+    if let Some(name) = as_sent.and_then(model::in_path) {
+        return repeated([percent_decode(name).into()].into_iter());
+    }
+    // A path in an odd spelling may or may not name the model, so the body has its say too.
+    let in_path = readings
+        .iter()
+        .filter_map(|path| Some(model::in_path(path)?.to_vec().into()));
+    match read_body_field(reader, &Attribute::LlmModel) {
+        Values::Repeated(in_body) => repeated(in_body.into_iter().chain(in_path)),
+        unknown => unknown,
     }
 }
 

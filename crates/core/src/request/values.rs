@@ -39,6 +39,8 @@ pub(super) enum Values<'a> {
         as_sent: Texts<'a>,
     },
     Address(Option<IpAddr>),
+    /// It is in a body that has not come yet or cannot be read, so it might be anything.
+    Unknown,
 }
 
 impl Values<'_> {
@@ -52,7 +54,7 @@ impl Values<'_> {
             }
             | Self::Credentials { keys: texts, .. }
             | Self::Methods { keys: texts, .. } => &texts[..],
-            Self::Address(_) => &[],
+            Self::Address(_) | Self::Unknown => &[],
         };
         texts
             .iter()
@@ -84,7 +86,7 @@ impl Values<'_> {
             }
             Self::Members(texts) => texts.iter().any(|text| fits(text)),
             Self::Spelled { as_sent, .. } => as_sent.is_some_and(fits),
-            Self::Address(_) => false,
+            Self::Address(_) | Self::Unknown => false,
         }
     }
 }

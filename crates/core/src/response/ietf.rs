@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use super::headers::Headers;
 use crate::algorithm::{Algorithm, Rule};
+use crate::headers::Headers;
 use crate::limiter::{Quotas, Refusal};
 use crate::policy::{Policy, QuotaStyle};
 use crate::time::{Duration, UnixTime};

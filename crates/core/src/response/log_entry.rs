@@ -31,6 +31,7 @@ pub fn log_text(policy: &Policy, entry: &LogEntry) -> String {
     let key = match entry.reason {
         Reason::BadKey(KeyError::Missing(_)) => "missing",
         Reason::BadKey(KeyError::TooMany) => "repeated",
+        Reason::BadKey(KeyError::Body(_)) => "unreadable",
         _ => {
             let _ = write!(text, " rate={}", entry.charge.rule);
             hex(&mut digits, entry.charge.digest)

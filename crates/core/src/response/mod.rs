@@ -1,13 +1,13 @@
 //! A decision as a client and an access log see it: a status, headers, a body and a log entry.
 
-mod headers;
 mod ietf;
+mod llm;
 mod log_entry;
 mod quota_headers;
 mod refusal;
 mod x_ratelimit;
 
-pub use headers::{Headers, Response};
+pub use crate::headers::{Headers, Response};
 pub use log_entry::log_text;
 pub use quota_headers::{add_quota_headers, is_quota_header};
 pub use refusal::refusal;

@@ -4,8 +4,9 @@ use std::borrow::Cow;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::headers::Response;
+use super::llm;
 use super::quota_headers::add_quota_headers;
+use crate::headers::Response;
 use crate::limiter::{Reason, Refusal};
 use crate::policy::Policy;
 use crate::request::{KeyError, MAX_KEYS_PER_REQUEST};
@@ -37,6 +38,9 @@ pub fn refusal<'a>(policy: &'a Policy, refusal: &Refusal) -> Response<'a> {
     }
     if let Some(quotas) = &refusal.quotas {
         add_quota_headers(policy, quotas, Some(refusal), &mut response);
+    }
+    if llm::style_of(&policy.limits[refusal.limit]).is_some() {
+        llm::add_retry_headers(&mut response, refusal);
     }
     if refusal.is_grpc {
         make_grpc(&mut response, &status, policy, refusal);
@@ -92,6 +96,9 @@ fn add_body<'a>(
     let default_type = if let Some(body) = own_body {
         response.body = body.into();
         "text/plain; charset=utf-8"
+    } else if let Some(style) = llm::style_of(limit) {
+        response.body = llm::error_body(style, limit, status.http, &detail(policy, refusal)).into();
+        "application/json"
     } else {
         response.body = problem_document(status, &detail(policy, refusal), &limit.name).into();
         "application/problem+json"
@@ -127,6 +134,9 @@ fn detail(policy: &Policy, refusal: &Refusal) -> String {
         Reason::StoreFailed => "cannot be checked at the moment".into(),
         Reason::BadKey(KeyError::Missing(attribute)) => {
             format!("needs {}", policy.attributes.list[attribute]).into()
+        }
+        Reason::BadKey(KeyError::Body(fault)) => {
+            format!("needs the request's body, which {fault}").into()
         }
         Reason::BadKey(KeyError::TooMany) => {
             format!("takes at most {MAX_KEYS_PER_REQUEST} different keys in one request").into()

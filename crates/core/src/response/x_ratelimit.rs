@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use super::headers::Headers;
 use crate::algorithm::{Algorithm, Rule};
+use crate::headers::Headers;
 use crate::limiter::{Quota, Quotas, Refusal};
 use crate::policy::{Policy, QuotaStyle};
 use crate::time::{Duration, UnixTime};
@@ -76,7 +76,7 @@ fn tightest<'a>(
     })
 }
 
-fn least_number(lines: &[u8]) -> Option<u64> {
+pub fn least_number(lines: &[u8]) -> Option<u64> {
     let lines = str::from_utf8(lines).ok()?.split(',');
     lines.filter_map(|line| line.trim().parse().ok()).min()
 }

@@ -1,6 +1,7 @@
 //! The limiter's local behaviour, from a config and a request to a reply, on a fake clock.
 
 mod addresses;
+mod bodies;
 mod headers;
 mod late_counts;
 mod layers;

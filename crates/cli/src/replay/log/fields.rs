@@ -237,6 +237,7 @@ fn wanted_by(policy: &Policy) -> Vec<Wanted> {
                 names.extend([format!("resp_headers.{name}"), format!("downstream_{name}")]);
                 Some((names, Target::ResponseHeader(name.clone())))
             }
+            FinalCost::Body(_) => None,
             FinalCost::Property(names) => want(&Attribute::Property(names.clone())),
         });
     for (names, target) in of_request.chain(of_response) {
@@ -310,7 +311,9 @@ fn want(attribute: &Attribute) -> Option<(Vec<String>, Target)> {
         | Attribute::Method
         | Attribute::Host
         | Attribute::Path
-        | Attribute::PathSegment(_) => return None,
+        | Attribute::PathSegment(_)
+        | Attribute::Body(_)
+        | Attribute::LlmModel => return None,
     };
     Some((names, Target::Request(attribute.clone())))
 }

@@ -1,4 +1,4 @@
-//! The headers of a response, whether the upstream made it or the limiter did.
+//! The headers of a message, whether the host has it or the limiter made it.
 
 use std::borrow::Cow;
 
