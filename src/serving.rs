@@ -3,27 +3,31 @@
 //! Refusing a bad config is right while an older one serves, because Envoy then keeps that one. With
 //! none to keep, Envoy answers 500 to everything, even for a plugin that is meant to fail open.
 
+use dripgate_core::time::{Duration, Instant};
+
 use crate::names::Name;
 use crate::vm::SharedData;
 
-/// Each row has the hash of a plugin's name. There is one for each thread on which a config of it serves.
+/// Each row has the hash of a plugin's name, and when a good config of it last gave a sign of life.
 const RECORD: &str = "dripgate.serving.1";
+/// A row lapses by itself, because a VM that has crashed could not remove it.
+const LIFE: Duration = Duration::from_secs(5);
 
-pub fn is_served(shared_data: &dyn SharedData, plugin_name: &str) -> bool {
-    let row = [Name::hash(plugin_name)];
-    shared_data.update_rows(RECORD, |rows| rows.contains(&row))
+fn is_live([_, seen_at]: &[u64; 2], now: Instant) -> bool {
+    now.since(Instant::from_micros(*seen_at)) < LIFE
 }
 
-pub fn start(shared_data: &dyn SharedData, plugin_name: &str) {
-    let row = [Name::hash(plugin_name)];
-    shared_data.update_rows(RECORD, |rows| rows.push(row));
-}
-
-pub fn stop(shared_data: &dyn SharedData, plugin_name: &str) {
-    let row = [Name::hash(plugin_name)];
+pub fn is_served(shared_data: &dyn SharedData, plugin_name: &str, now: Instant) -> bool {
+    let hash = Name::hash(plugin_name);
     shared_data.update_rows(RECORD, |rows| {
-        if let Some(index) = rows.iter().position(|other| *other == row) {
-            rows.swap_remove(index);
-        }
+        rows.iter().any(|row| row[0] == hash && is_live(row, now))
+    })
+}
+
+pub fn renew(shared_data: &dyn SharedData, plugin_name: &str, now: Instant) {
+    let hash = Name::hash(plugin_name);
+    shared_data.update_rows(RECORD, |rows| {
+        rows.retain(|row| row[0] != hash && is_live(row, now));
+        rows.push([hash, now.as_micros()]);
     });
 }

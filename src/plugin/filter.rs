@@ -18,6 +18,7 @@ use super::host_calls::{self, Envoy};
 use super::metrics::EnvoyMetrics;
 use super::store_client::StoreClient;
 use super::wake::Waker;
+use crate::serving;
 use crate::store_call::CallError;
 use crate::vm::{Clocks, Vm};
 use crate::worker::Worker;
@@ -28,6 +29,9 @@ const MAX_ANSWERS_PER_CALLBACK: usize = 32;
 /// With more streams open than this, counters wait for the next tick, which is a second away at most.
 const QUIET_STREAMS: usize = 4;
 
+/// Some releases of Istio add this to a plugin's name, and counts should outlast an upgrade of the mesh.
+const ISTIO_SUFFIX: &str = "~istio-translated-wasmplugin";
+
 pub struct Filter {
     pub worker: Worker,
     pub open_streams: usize,
@@ -37,6 +41,7 @@ pub struct Filter {
     waker: Option<Waker>,
     next_tick: NextTick,
     next_sign_of_life: Instant,
+    plugin_name: String,
 }
 
 enum NextTick {
@@ -48,9 +53,11 @@ enum NextTick {
 
 impl Filter {
     pub fn new(policy: Policy, plugin_name: &str) -> Self {
+        serving::renew(&Envoy, plugin_name, Envoy.monotonic());
+        let default_namespace = plugin_name.trim_end_matches(ISTIO_SUFFIX);
         let metrics = Rc::new(EnvoyMetrics::new(
             &policy,
-            policy.namespace.as_deref().unwrap_or(plugin_name),
+            policy.namespace.as_deref().unwrap_or(default_namespace),
         ));
         let envoy = Rc::new(Envoy);
         let vm = Vm {
@@ -61,12 +68,13 @@ impl Filter {
         };
         Self {
             store: StoreClient::new(&policy),
-            worker: Worker::new(Arc::new(policy), plugin_name, vm),
+            worker: Worker::new(Arc::new(policy), default_namespace, vm),
             open_streams: 0,
             metrics,
             waker: None,
             next_tick: NextTick::Unset,
             next_sign_of_life: Instant::ORIGIN,
+            plugin_name: plugin_name.into(),
         }
     }
 
@@ -128,6 +136,7 @@ impl Filter {
         if now >= self.next_sign_of_life {
             self.next_sign_of_life = now + Duration::SECOND;
             self.metrics.record(Metric::Alive, 1);
+            serving::renew(&Envoy, &self.plugin_name, now);
         }
         self.metrics.flush_counters();
         self.drive();

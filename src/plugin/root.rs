@@ -15,19 +15,12 @@ use crate::store_call::CallError;
 use crate::vm::Clocks;
 use crate::{policy_cache, serving};
 
-/// Some releases of Istio add this to a plugin's name, and counts should outlast an upgrade of the mesh.
-const ISTIO_SUFFIX: &str = "~istio-translated-wasmplugin";
-
 /// A plugin with this root id lets traffic through if it has a bad config and no good one to keep.
 const FAIL_OPEN_ROOT_ID: &str = "fail_open";
 
 #[derive(Default)]
 pub struct Root {
     role: Role,
-    /// A filter joins the record of those that serve at its first tick, because Envoy also configures
-    /// a trial VM, which never ticks and is thrown away without a word.
-    is_on_record: bool,
-    plugin_name: String,
 }
 
 #[derive(Default)]
@@ -50,7 +43,7 @@ fn text_property(name: &str) -> String {
 }
 
 impl Root {
-    fn configure(&mut self) -> Result<(), ConfigError> {
+    fn configure(&mut self, plugin_name: &str) -> Result<(), ConfigError> {
         let bytes = self.get_plugin_configuration().unwrap_or_default();
         let config = policy_cache::load(&bytes, &Envoy, Envoy.monotonic())?;
         drop(bytes);
@@ -61,7 +54,7 @@ impl Root {
         for warning in warnings {
             log::warn!("dripgate: {warning}");
         }
-        let mut filter = Filter::new(*policy, &self.plugin_name);
+        let mut filter = Filter::new(*policy, plugin_name);
         filter.schedule();
         self.role = Role::Filter(Rc::new(RefCell::new(filter)));
         Ok(())
@@ -103,15 +96,13 @@ impl Context for Root {
 
 impl RootContext for Root {
     fn on_configure(&mut self, _bytes: usize) -> bool {
-        self.plugin_name = text_property("plugin_name")
-            .trim_end_matches(ISTIO_SUFFIX)
-            .into();
+        let plugin_name = text_property("plugin_name");
         let fails_open = text_property("plugin_root_id") == FAIL_OPEN_ROOT_ID;
-        let Err(error) = self.configure() else {
+        let Err(error) = self.configure(&plugin_name) else {
             return true;
         };
         log::error!("dripgate: config refused: {error}");
-        if !fails_open || serving::is_served(&Envoy, &self.plugin_name) {
+        if !fails_open || serving::is_served(&Envoy, &plugin_name, Envoy.monotonic()) {
             return false;
         }
         log::error!(
@@ -122,10 +113,6 @@ impl RootContext for Root {
     }
 
     fn on_tick(&mut self) {
-        if !self.is_on_record && matches!(self.role, Role::Filter(_)) {
-            self.is_on_record = true;
-            serving::start(&Envoy, &self.plugin_name);
-        }
         self.with_filter(Filter::on_tick);
     }
 
@@ -150,13 +137,5 @@ impl RootContext for Root {
 
     fn create_stream_context(&self, _id: u32) -> Option<Box<dyn StreamContext>> {
         Some(Box::new(Connection::default()))
-    }
-}
-
-impl Drop for Root {
-    fn drop(&mut self) {
-        if self.is_on_record {
-            serving::stop(&Envoy, &self.plugin_name);
-        }
     }
 }

@@ -90,7 +90,7 @@ fn a_body_is_given_as_for_curl() {
         "192.0.2.1 - - [10/Oct/2026:13:00:00 +0000] \"POST / HTTP/1.1\" 200 5\n",
     );
     assert_has(
-        &desk.run("dripgate replay c log").unwrap(),
+        &desk.run("dripgate replay c log").unwrap_err(),
         &["A log has no bodies, so the limit a has no figures."],
     );
 }

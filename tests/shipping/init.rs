@@ -25,6 +25,7 @@ fn options_that_cannot_work_are_refused_and_nothing_is_written() {
     for (arguments, cause) in [
         ("istio", "give --image"),
         ("gateway", "give --image"),
+        ("gateway --image https://r/d:1", "write REGISTRY/NAME:TAG"),
         (
             "envoy --pull-secret s",
             "--pull-secret is for `init istio` and",
@@ -193,7 +194,7 @@ fn check_names_what_istio_would_do_unexpectedly() {
         (
             LOCAL,
             "istio --for sidecar",
-            "sed -i 's/app: api/istio: ingressgateway/' *.yaml",
+            "sed -i 's/proxy: sidecar/proxy: gateway/' *.yaml",
             "never runs there",
         ),
         (
@@ -201,6 +202,12 @@ fn check_names_what_istio_would_do_unexpectedly() {
             in_proxy,
             "sed -i s/share/deny/ dripgate.yaml",
             "admits every request",
+        ),
+        (
+            FLEET,
+            in_proxy,
+            "sed -i 's/share/deny/;s/FAIL_OPEN/FAIL_RELOAD/' dripgate.yaml",
+            "with pluginName: fail_open",
         ),
         (
             FLEET,
@@ -264,6 +271,22 @@ fn check_names_what_envoy_gateway_would_do_unexpectedly() {
             "gateway",
             &object("EnvoyProxy", "{mergeGateways: true}"),
             "must target the GatewayClass",
+        ),
+        (FLEET, "gateway", "rm redis.yaml", "no EnvoyPatchPolicy"),
+        (
+            LOCAL,
+            "gateway",
+            &object("SecurityPolicy", "{jwt: {providers: [{name: q}]}}"),
+            "names none of the JWT providers",
+        ),
+        (
+            LOCAL,
+            "gateway",
+            &object(
+                "EnvoyExtensionPolicy",
+                "{targetRef: {kind: HTTPRoute}, mergeType: StrategicMerge, wasm: [{name: w}]}",
+            ),
+            "this replaces",
         ),
     ]);
 }

@@ -5,6 +5,8 @@ kind: TrafficExtension
 metadata:
   name: dripgate
   namespace: istio-system
+  # `dripgate check` reads this, since labels do not show what kind of proxy they pick.
+  annotations: {dripgate-proxy: gateway}
 spec:
   selector:
     matchLabels: {istio: ingressgateway}

@@ -5,6 +5,8 @@ kind: TrafficExtension
 metadata:
   name: dripgate
   namespace: default
+  # `dripgate check` reads this, since labels do not show what kind of proxy they pick.
+  annotations: {dripgate-proxy: sidecar}
 spec:
   selector:
     matchLabels: {app: api}

@@ -4,6 +4,8 @@ kind: WasmPlugin
 metadata:
   name: dripgate
   namespace: istio-system
+  # `dripgate check` reads this, since labels do not show what kind of proxy they pick.
+  annotations: {dripgate-proxy: gateway}
 spec:
   selector:
     matchLabels: {istio: ingressgateway}

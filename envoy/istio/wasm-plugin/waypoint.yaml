@@ -4,6 +4,8 @@ kind: WasmPlugin
 metadata:
   name: dripgate
   namespace: default
+  # `dripgate check` reads this, since labels do not show what kind of proxy they pick.
+  annotations: {dripgate-proxy: waypoint}
 spec:
   targetRefs:
     - {group: gateway.networking.k8s.io, kind: Gateway, name: waypoint}

@@ -53,7 +53,11 @@ fn failure_strategy(module: &Value, policy: &Policy) -> Option<&'static str> {
         ),
         (true, true) => Some(
             "with FAIL_OPEN a proxy that cannot load the module admits every request, although a limit \
-             has on_store_failure: deny; write failStrategy: FAIL_RELOAD",
+             has on_store_failure: deny; write failStrategy: FAIL_RELOAD, and remove pluginName",
+        ),
+        (false, true) if module["pluginName"] == FAIL_OPEN_ROOT_ID => Some(
+            "with pluginName: fail_open a new proxy with a bad config admits every request, although \
+             a limit has on_store_failure: deny; remove it",
         ),
         (true, false) if module["pluginName"] != FAIL_OPEN_ROOT_ID => Some(
             "after a bad edit, a new proxy answers 500 even under FAIL_OPEN; add pluginName: fail_open",
@@ -80,24 +84,32 @@ fn phase(plugin: &Manifest, policy: &Policy) -> Option<&'static str> {
     }
 }
 
-/// Only its labels can tell a gateway from a sidecar, so a selector that says "gateway" is taken for one.
+/// Without the annotation that `init` writes, a selector that says "gateway" is taken for one.
 fn direction(plugin: &Manifest) -> Option<&'static str> {
     if !plugin.target_kinds().is_empty() {
         return None;
     }
     let selector = plugin.spec()["selector"].to_string();
-    let is_gateway = selector.contains("gateway") || selector.contains("ingress");
+    let proxy = plugin.value["metadata"]["annotations"]["dripgate-proxy"].as_str();
+    let is_gateway = match proxy {
+        Some(proxy) => proxy == "gateway",
+        None => selector.contains("gateway") || selector.contains("ingress"),
+    };
     let modes: Vec<&Value> = items(&plugin.spec()["match"])
         .map(|entry| &entry["mode"])
         .collect();
-    if selector.contains("waypoint") {
+    if proxy.unwrap_or(&selector).contains("waypoint") {
         Some("a waypoint ignores a selector; name it in targetRefs")
     } else if is_gateway && !modes.is_empty() && modes.iter().all(|mode| *mode == "SERVER") {
         Some(
-            "a gateway counts as a CLIENT, so with mode SERVER the plugin never runs there; remove the match",
+            "a gateway counts as a CLIENT, so with mode SERVER the plugin never runs there; \
+             if the selector picks a gateway, remove the match",
         )
     } else if !is_gateway && modes.iter().all(|mode| mode.is_null()) {
-        Some("on a sidecar this limits the workload's own calls too; add match: [{mode: SERVER}]")
+        Some(
+            "on a sidecar this limits the workload's own calls too; \
+             if the selector picks sidecars, add match: [{mode: SERVER}]",
+        )
     } else {
         None
     }

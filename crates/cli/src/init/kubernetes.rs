@@ -1,16 +1,17 @@
 //! The options of `init` that say where in a Kubernetes cluster the module goes.
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::NonEmptyStringValueParser;
 use dripgate_setup::{IstioKind, Platform, Settings, Target, Workload};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "For istio and gateway")]
 pub struct KubernetesArguments {
     /// Where you pushed the module's image (required)
-    #[arg(long, value_name = "REGISTRY/NAME:TAG")]
+    #[arg(long, value_name = "REGISTRY/NAME:TAG", value_parser = image)]
     image: Option<String>,
     /// The Secret, in the same namespace, with which to pull it
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pull_secret: Option<String>,
     /// The namespace of the proxies, or of their Gateway
     #[arg(long, value_name = "NAME", value_parser = namespace)]
@@ -36,10 +37,24 @@ pub struct KubernetesArguments {
 fn namespace(text: &str) -> Result<String> {
     let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
     ensure!(
-        !text.is_empty() && text.bytes().all(is_allowed),
-        "a namespace has only small letters, digits and -"
+        !text.is_empty() && text.trim_matches('-') == text && text.bytes().all(is_allowed),
+        "a namespace has only small letters, digits and inner hyphens"
     );
     Ok(text.into())
+}
+
+/// A wrong name would go unnoticed, since traffic passes when a pull fails.
+fn image(text: &str) -> Result<String> {
+    let name = text
+        .trim()
+        .trim_start_matches("oci://")
+        .trim_start_matches("docker://");
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-/:@[]".contains(&byte);
+    ensure!(
+        !name.is_empty() && !name.contains("//") && name.bytes().all(is_allowed),
+        "write REGISTRY/NAME:TAG"
+    );
+    Ok(name.into())
 }
 
 fn label(text: &str) -> Result<(String, String)> {
@@ -56,7 +71,7 @@ impl KubernetesArguments {
             let image = self.image.as_ref().context(
                 "give --image: push dist/image to a registry that the cluster can reach, and name it there",
             )?;
-            settings.image = image.trim_start_matches("oci://").into();
+            settings.image.clone_from(image);
         }
         settings.pull_secret.clone_from(&self.pull_secret);
         settings.merged_class.clone_from(&self.merged_class);

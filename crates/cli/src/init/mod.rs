@@ -81,6 +81,15 @@ pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
         fs::write(&path, bytes).with_context(|| path.display().to_string())?;
         lines.push(format!("wrote {}", path.display()));
     }
+    for name in ["redis.yaml", "adapter.yaml", "kustomization.yaml"] {
+        let path = arguments.out.join(name);
+        if path.exists() && files.iter().all(|(written, _)| *written != name) {
+            lines.push(format!(
+                "{} is no part of this set-up; remove it if an earlier init wrote it.",
+                path.display()
+            ));
+        }
+    }
     lines.extend(next_steps(arguments, &policy, &settings));
     Ok(writeln!(out, "{}", lines.join("\n"))?)
 }
@@ -117,14 +126,17 @@ fn settings(arguments: &Arguments, policy: &Policy, mut config: Value) -> Result
     if let Some(store) = &policy.store {
         let redis = arguments.redis.redis(arguments.platform)?;
         let adapter = arguments.redis.adapter(&settings, &redis)?;
-        let mut cluster = store.cluster.clone();
         // Istio makes a cluster for the adapter's Service, with mutual TLS, and picks its name.
-        if arguments.platform == Platform::Istio && adapter == Adapter::Service {
-            cluster = settings.istio_adapter_cluster();
-            let store = field(&config, "store");
-            let key = field(&config[&store], "cluster");
-            config[store][key] = cluster.as_str().into();
-        }
+        let cluster = match (arguments.platform, adapter) {
+            (Platform::Istio, Adapter::Service) => settings.istio_adapter_cluster(),
+            (Platform::Istio, Adapter::Proxy) if store.cluster.starts_with("outbound|") => {
+                "dripgate_store".into()
+            }
+            _ => store.cluster.clone(),
+        };
+        let store_field = field(&config, "store");
+        let cluster_field = field(&config[&store_field], "cluster");
+        config[store_field][cluster_field] = cluster.as_str().into();
         settings.store = Some(Store {
             cluster,
             op_timeout_s: op_timeout_s(store.timeout.into()),
