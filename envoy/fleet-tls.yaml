@@ -1,5 +1,5 @@
 # One proxy of a fleet that reaches Redis over TLS, as this ACL user:
-#   ACL SETUSER dripgate on >PASSWORD ~dripgate:* +eval +evalsha +time +get +set +del +expire +zadd +zcard +zcount +zremrangebyscore +xread +asking +cluster|slots +cluster|myid
+#   ACL SETUSER dripgate on >PASSWORD ~dripgate:* +eval +evalsha +time +get +set +del +expire +zadd +zcard +zcount +zremrangebyscore +zincrby +zrevrange +zremrangebyrank +xread +asking +cluster|slots +cluster|myid
 admin:
   address: {socket_address: {address: 127.0.0.1, port_value: 9901}}
 

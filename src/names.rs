@@ -3,6 +3,7 @@
 use siphasher::sip::SipHasher13;
 
 use dripgate_core::hex::hex;
+use dripgate_core::host::OperatorRecord;
 
 /// A namespace keeps these in shared data beside its pages.
 #[derive(Clone, Copy)]
@@ -16,6 +17,7 @@ pub enum Record {
     HandoverInbox,
     HandoverShelf,
     HandoverGeneration,
+    Operator(OperatorRecord),
 }
 
 /// A name is `dg`, the namespace's hash, a letter and a number. At 21 bytes it is short enough for
@@ -43,6 +45,7 @@ impl Name {
             Record::Bindings => self.with(b'n', 1),
             Record::Warnings => self.with(b'w', 0),
             Record::Route => self.with(b'r', 0),
+            Record::Operator(record) => self.with(b'o', record as u64),
             Record::HandoverInbox => self.with(b'h', 0),
             Record::HandoverShelf => self.with(b'h', 1),
             Record::HandoverGeneration => self.with(b'h', 2),

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use dripgate_core::host::{Clock, FleetStatus, ProcessState, Warning};
+use dripgate_core::host::{Clock, FleetStatus, OperatorRecord, ProcessState, Warning};
 use dripgate_core::store::Route;
 use dripgate_core::time::Now;
 
@@ -43,10 +43,10 @@ impl Namespace {
 
     /// Reads the record again, which also follows a step of the wall clock.
     pub fn refresh(&self) {
-        self.update_record(&mut |_| ());
+        self.update_process(&mut |_| ());
     }
 
-    fn update_record(&self, change: &mut dyn FnMut(&mut ProcessRecord)) {
+    fn update_process(&self, change: &mut dyn FnMut(&mut ProcessRecord)) {
         let name = self.stem.record(Record::Process);
         self.record
             .set(ProcessRecord::update(&self.vm, name.as_str(), change));
@@ -95,12 +95,18 @@ impl Clock for Namespace {
 }
 
 impl ProcessState for Namespace {
+    fn update_record(&self, record: OperatorRecord, change: &mut dyn FnMut(&mut Vec<u8>)) {
+        self.vm
+            .shared_data
+            .update(self.stem.record(Record::Operator(record)).as_str(), change);
+    }
+
     fn fleet_status(&self) -> FleetStatus {
         self.record().fleet
     }
 
     fn update_fleet_status(&self, change: &mut dyn FnMut(&mut FleetStatus)) {
-        self.update_record(&mut |record| change(&mut record.fleet));
+        self.update_process(&mut |record| change(&mut record.fleet));
     }
 
     fn route(&self) -> Route {
@@ -119,7 +125,7 @@ impl ProcessState for Namespace {
             Warning::MissingCost { limit } => self.is_new_warning_row([limit, 1]),
             Warning::UnknownClient => {
                 let mut is_first = false;
-                self.update_record(&mut |record| {
+                self.update_process(&mut |record| {
                     is_first = !record.has_warned_of_unknown_client;
                     record.has_warned_of_unknown_client = true;
                 });

@@ -51,8 +51,10 @@ pub fn load(
     if bytes.len() < MIN_BYTES {
         return Config::from_bytes(bytes);
     }
+    // A policy has its secrets in it, so it is good only for the environment that gave those.
+    let environment: std::collections::BTreeMap<_, _> = std::env::vars_os().collect();
     let build = SipHasher13::new()
-        .hash(env!("DRIPGATE_BUILD").as_bytes())
+        .hash(format!("{}{environment:?}", env!("DRIPGATE_BUILD")).as_bytes())
         .as_bytes();
     let key = SipHasher13::new_with_key(&build).hash(bytes).as_bytes();
     if let Some(config) = read(&key, shared_data) {

@@ -11,6 +11,7 @@ mod load;
 mod local;
 mod modules;
 mod neighbours;
+mod operating;
 mod peers;
 mod plot;
 mod soak;
@@ -18,7 +19,7 @@ mod work;
 
 use std::process::ExitCode;
 
-const MEASUREMENTS: [(&str, fn()); 13] = [
+const MEASUREMENTS: [(&str, fn()); 14] = [
     ("local", local::throughput),
     ("memory", costs::memory),
     ("calls", costs::per_request),
@@ -27,6 +28,7 @@ const MEASUREMENTS: [(&str, fn()); 13] = [
     ("features", features::local),
     ("scale", features::scale),
     ("bodies", bodies::token_budget),
+    ("operator", operating::overhead),
     ("fleet", fleet::against_the_peer),
     ("neighbours", neighbours::beside_a_noisy_client),
     ("fleet-features", features::fleet),

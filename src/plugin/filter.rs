@@ -88,6 +88,9 @@ impl Filter {
                 Some(response::log_text(policy, entry).as_bytes()),
             );
         }
+        if let Decision::Answer(reply) = decision {
+            host_calls::send_response(&response::own_reply(reply));
+        }
         if let Decision::Refuse(refusal) = decision {
             let mut response = response::refusal(policy, refusal);
             // An Envoy further downstream does not retry a response with this header.

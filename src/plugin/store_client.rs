@@ -57,7 +57,9 @@ impl StoreClient {
             (":authority", "dripgate"),
             (COMMANDS_HEADER, digits.format(commands.expected.commands)),
         ];
-        let StoreSettings { cluster, timeout } = &self.settings;
+        let StoreSettings {
+            cluster, timeout, ..
+        } = &self.settings;
         let life = *timeout + CALL_GRACE;
         hostcalls::dispatch_http_call(
             cluster,

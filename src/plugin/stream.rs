@@ -63,6 +63,7 @@ impl HttpContext for Stream {
         }
         let action = match decision {
             Decision::Pass | Decision::Release => Action::Continue,
+            Decision::Answer(_) => Action::Pause,
             Decision::Wait | Decision::Refuse(_) => {
                 let request = Request {
                     headers: &headers,

@@ -52,7 +52,10 @@ impl Route<'_> {
 /// The listener has Envoy Gateway's buffer limit.
 fn on_every_route(limits: &str, test: impl Fn(&Route)) {
     let redis = Redis::start();
-    for setup in [Setup::local(limits), Setup::fleet(limits, &redis)] {
+    for setup in [
+        Setup::local(limits),
+        Setup::fleet(limits, &redis).store_secret("hush"),
+    ] {
         let llm = Llm::start();
         let envoy = setup
             .upstream_port(llm.port)

@@ -191,3 +191,22 @@ fn merged_gateways_reach_redis() {
         eventually("Redis has the counts", || redis.spent("plan") >= 2);
     });
 }
+
+#[test]
+fn a_secret_reaches_the_plugin_by_the_patch_that_init_writes() {
+    with_envoy_gateway(|gateway| {
+        gateway.install(&format!("--image {PUBLIC_IMAGE}"), scenarios::OPERATED);
+        gateway.kubernetes.shell(&format!(
+            "kubectl -n envoy-gateway-system create secret generic dripgate --from-literal DRIPGATE_TOKEN={} \
+             && kubectl patch envoyproxy eg --type merge --patch-file out/secrets.patch",
+            scenarios::TOKEN
+        ));
+        eventually("the Deployment has the variable", || {
+            gateway
+                .kubernetes
+                .shell("kubectl -n envoy-gateway-system get deployment -o yaml")
+                .contains("DRIPGATE_TOKEN")
+        });
+        scenarios::a_client_can_be_blocked(gateway);
+    });
+}

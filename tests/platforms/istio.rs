@@ -129,6 +129,7 @@ impl Istio {
             .env("POD_NAMESPACE", namespace)
             .env("INSTANCE_IP", address)
             .env("SERVICE_ACCOUNT", name);
+        container.env("DRIPGATE_TOKEN", scenarios::TOKEN);
         if pod.role == "sidecar" {
             // With no iptables, a Sidecar resource says where Envoy listens.
             container.env("ISTIO_META_INTERCEPTION_MODE", "NONE");
@@ -324,5 +325,21 @@ fn a_caller_that_a_policy_denies_spends_nothing() {
         let proxy = istio.start_proxy();
         assert_eq!(proxy.statuses(3, "x-api-key: k | x-deny: 1"), [403; 3]);
         assert_eq!(proxy.statuses(3, "x-api-key: k"), [200, 200, 429]);
+    });
+}
+
+#[test]
+fn a_secret_reaches_the_plugin_from_the_proxys_environment() {
+    with_istio("wasm-plugin", |istio| {
+        istio.install(&format!("--image {PUBLIC_IMAGE}"), scenarios::OPERATED);
+        let patched = istio.kubernetes.shell(
+            "kubectl create deployment istio-proxy --image istio-proxy >&2 \
+             && kubectl patch deployment istio-proxy --patch-file out/secrets.patch -o jsonpath='{.spec.template.spec.containers[*].env}'",
+        );
+        assert!(
+            patched.contains(r#""secretKeyRef":{"key":"DRIPGATE_TOKEN","name":"dripgate"}"#),
+            "{patched}"
+        );
+        scenarios::a_client_can_be_blocked(istio);
     });
 }

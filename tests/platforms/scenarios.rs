@@ -306,3 +306,27 @@ pub fn a_limit_that_denies_fails_closed(platform: &impl Platform, status: u16) {
     platform.edit("dripgate:1", "dripgate:absent");
     proxy.await_answer(status, None);
 }
+
+pub const TOKEN: &str = "a-token-of-at-least-thirty-two-characters";
+pub const OPERATED: &str = "{operator: {token: {env: DRIPGATE_TOKEN}}, limits: {name: a, key: header.x-api-key, rate: 2/day}}";
+
+/// The platform has been given [`OPERATED`] and the token. A JWT filter would take that token for its own.
+pub fn a_client_can_be_blocked(platform: &impl Platform) {
+    let _ = platform.kubernetes().try_shell("kubectl delete securitypolicy tokens || kubectl -n istio-system delete requestauthentication tokens");
+    let proxy = platform.start_proxy();
+    proxy.assert_limits_to(2);
+    let block = format!(
+        "DRIPGATE_TOKEN={TOKEN} NO_PROXY='*' dripgate block limits.yaml --proxy http://127.0.0.1:{} -H x-api-key:bad --for 1h",
+        proxy.port
+    );
+    eventually("the block is taken", || {
+        platform.kubernetes().try_shell(&block).is_ok()
+    });
+    dripgate_tests::sleep_ms(2_000);
+    assert_eq!(proxy.statuses(1, "x-api-key: bad"), [429]);
+    assert!(
+        !fetch(proxy.admin_port, "/config_dump")
+            .unwrap()
+            .contains(TOKEN)
+    );
+}

@@ -46,7 +46,11 @@ fn every_config_in_the_docs_loads_in_envoy_and_fits_the_schema() {
         &serde_json::from_str(&desk.run("dripgate schema").unwrap()).unwrap(),
     )
     .unwrap();
-    let mut envoy = Setup::example("envoy").pushable().start();
+    let mut setup = Setup::example("envoy");
+    let variables =
+        yaml("{DRIPGATE_SECRET: hush, DRIPGATE_TOKEN: a-token-of-at-least-thirty-two-characters}");
+    setup.plugin()["vm_config"]["environment_variables"] = json!({"key_values": variables});
+    let mut envoy = setup.pushable().start();
     for page in files("docs", "md")
         .into_iter()
         .chain([in_repo("README.md")])

@@ -72,12 +72,12 @@ fn a_body_is_given_as_for_curl() {
     );
     desk.write("body", r#"{"user":"ann","model":"m","max_tokens":50}"#);
     assert_has(
-        &desk.run("dripgate explain c -d @body").unwrap(),
-        &["ann, m", "cost      61, reserved until"],
+        &desk.run("dripgate explain c --show-keys -d @body").unwrap(),
+        &["ann, m", "cost      1011, reserved until"],
     );
     assert_has(
         &desk
-            .run("dripgate explain c -d 'user=b%6fb&model=m'")
+            .run("dripgate explain c --show-keys -d 'user=b%6fb&model=m'")
             .unwrap(),
         &["bob, m"],
     );

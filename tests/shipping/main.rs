@@ -9,7 +9,9 @@ mod install;
 mod logs;
 mod manifests;
 mod migrating;
+mod operating;
 mod replay;
+mod testing;
 mod usage;
 
 use std::path::PathBuf;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
-use dripgate_config::{Config, ConfigError, Field, Segment};
+use dripgate_config::{Config, ConfigError, Field, Segment, decode};
 use dripgate_core::policy::Policy;
 use serde_json::Value;
 
@@ -150,7 +150,7 @@ impl ConfigFile {
 
     fn try_compile(&self, found: &Found) -> Result<Config, ConfigError> {
         let value = found.value.as_ref().map_err(ConfigError::clone)?;
-        let config = Config::from_bytes(value.to_string().as_bytes())?;
+        let config = Config::in_environment(decode(value.to_string().as_bytes())?, &environment)?;
         self.check_quoting(found, value)?;
         if let Some(vm_id) = &found.vm_id {
             config.check_vm_id(vm_id)?;
@@ -192,6 +192,11 @@ impl Found {
     fn in_file(&self, field: &Field) -> Field {
         Field([&self.field.0[..], &field.0].concat())
     }
+}
+
+/// A config can be checked on a machine that lacks its secrets. A command that needs one asks for it by name.
+fn environment(name: &str) -> Option<String> {
+    Some(crate::needs::variable(name).unwrap_or("unset".repeat(8)))
 }
 
 fn is_match_field(segment: &Segment) -> bool {

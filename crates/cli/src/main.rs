@@ -4,12 +4,14 @@ mod check;
 mod config_file;
 mod connection;
 mod explain;
+mod hash;
 mod init;
 mod needs;
+mod operate;
 mod plugin;
 mod replay;
 mod request;
-mod usage;
+mod test;
 mod walk;
 mod yaml;
 
@@ -28,32 +30,63 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Validate configs, bare or inside Envoy, Istio or Envoy Gateway files
     Check(check::Arguments),
-    /// Print the JSON Schema of a config, for editors
-    Schema,
+    /// Print the JSON Schema of a config or of its tests, for editors
+    Schema {
+        #[arg(default_value = "config")]
+        of: SchemaKind,
+    },
+    /// Run timed requests through a config, and check what they get
+    Test(test::Arguments),
+    /// Turn each line of standard input into a sha256: value for a match
+    Hash,
     /// Say which limits apply to a request, and why the others do not
     Explain(explain::Arguments),
     /// Run an access log through the limits, in the log's own time
     Replay(replay::Arguments),
     /// Write a ready set-up around a config
     Init(init::Arguments),
-    /// Show one client's fleet counters and bans
-    Usage(usage::Arguments),
-    /// Clear one client's fleet counters and bans
-    Reset(usage::Arguments),
+    /// Show the heaviest and the most refused clients, now
+    Top(operate::TopArguments),
+    /// Show what one client has spent, and its ban, block or grant
+    Usage(operate::ClientArguments),
+    /// Clear all of that
+    Reset(operate::ClientArguments),
+    /// List bans, blocks and grants
+    Bans(operate::BansArguments),
+    /// Refuse one client for a while
+    Block(operate::BlockArguments),
+    /// Give one client another rate for a while
+    Grant(operate::GrantArguments),
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum SchemaKind {
+    Config,
+    Tests,
 }
 
 fn main() -> ExitCode {
     let out = &mut io::stdout().lock();
     let result = match Command::parse() {
         Command::Check(arguments) => check::run(&arguments, out),
-        Command::Schema => {
-            writeln!(out, "{:#}", dripgate_config::json_schema()).map_err(Into::into)
+        Command::Schema { of } => {
+            let schema = match of {
+                SchemaKind::Config => dripgate_config::json_schema(),
+                SchemaKind::Tests => schemars::schema_for!(test::TestFile).to_value(),
+            };
+            writeln!(out, "{schema:#}").map_err(Into::into)
         }
+        Command::Test(arguments) => test::run(&arguments, out),
+        Command::Hash => hash::run(out),
         Command::Explain(arguments) => explain::run(&arguments, out),
         Command::Replay(arguments) => replay::run(&arguments, out),
         Command::Init(arguments) => init::run(&arguments, out),
-        Command::Usage(arguments) => usage::run(&arguments, usage::Mode::Show, out),
-        Command::Reset(arguments) => usage::run(&arguments, usage::Mode::Reset, out),
+        Command::Top(arguments) => operate::top(&arguments, out),
+        Command::Usage(arguments) => operate::usage(&arguments, out),
+        Command::Reset(arguments) => operate::reset(&arguments, out),
+        Command::Bans(arguments) => operate::bans(&arguments, out),
+        Command::Block(arguments) => operate::block(&arguments, out),
+        Command::Grant(arguments) => operate::grant(&arguments, out),
     };
     let Err(error) = result else {
         return ExitCode::SUCCESS;

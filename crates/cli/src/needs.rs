@@ -35,3 +35,34 @@ pub fn field(object: &Value, name: &str) -> String {
         .map_or(name, String::as_str)
         .into()
 }
+
+/// Returns the environment variables that the proxy must pass to the plugin.
+pub fn secret_variables(policy: &Policy) -> Vec<String> {
+    let secret = policy
+        .store
+        .as_ref()
+        .and_then(|store| store.secret_variable.clone());
+    let token = policy
+        .operator
+        .as_ref()
+        .and_then(|operator| operator.token_variable.clone());
+    let mut names: Vec<String> = secret.into_iter().chain(token).collect();
+    names.dedup();
+    names
+}
+
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name)
+        .ok()
+        .filter(|value| !value.trim().is_empty())
+}
+
+/// Returns the name of the variable with `store.secret`, if this process lacks it and so cannot work out digests.
+pub fn unset_store_secret(policy: &Policy) -> Option<&str> {
+    policy
+        .store
+        .as_ref()?
+        .secret_variable
+        .as_deref()
+        .filter(|name| variable(name).is_none())
+}

@@ -14,29 +14,44 @@ use serde_json::{Value, json};
 pub struct RequestArguments {
     /// A URL, or a path alone
     #[arg(default_value = "/")]
-    url: String,
+    pub url: String,
     /// The method
     #[arg(short = 'X', long = "request", value_name = "METHOD")]
-    method: Option<String>,
+    pub method: Option<String>,
     /// The body, or @FILE for one in a file. The method is then POST
     #[arg(short = 'd', long = "data", value_name = "BODY")]
-    body: Option<String>,
+    pub body: Option<String>,
     /// A header, as 'name: value'
     #[arg(short = 'H', long = "header", value_name = "LINE")]
-    headers: Vec<String>,
+    pub headers: Vec<String>,
     /// Cookies, as 'a=1; b=2'
     #[arg(short = 'b', long = "cookie")]
-    cookies: Vec<String>,
+    pub cookies: Vec<String>,
     /// The client's address, as client_ip would find it
     #[arg(long)]
-    ip: Option<IpAddr>,
+    pub ip: Option<IpAddr>,
     /// What Envoy knows: jwt.sub=alice, peer=spiffe://…, route=api or property.a.b=1. A value may be JSON
     #[arg(short = 'a', long = "attribute", value_name = "NAME=VALUE")]
-    attributes: Vec<String>,
+    pub attributes: Vec<String>,
 }
 
 impl RequestArguments {
+    /// Lends a reader of the whole request.
     pub fn with_reader<T>(&self, policy: &Policy, read: impl FnOnce(&Reader) -> T) -> Result<T> {
+        self.read(policy, true, read)
+    }
+
+    /// Lends a reader of the request as it is when its headers arrive.
+    pub fn with_head<T>(&self, policy: &Policy, read: impl FnOnce(&Reader) -> T) -> Result<T> {
+        self.read(policy, false, read)
+    }
+
+    fn read<T>(
+        &self,
+        policy: &Policy,
+        has_body_come: bool,
+        read: impl FnOnce(&Reader) -> T,
+    ) -> Result<T> {
         let lines = self.header_lines()?;
         let headers: Vec<_> = lines
             .iter()
@@ -47,15 +62,16 @@ impl RequestArguments {
             headers: &headers,
             metadata: &metadata,
         };
-        let mut body = RequestBodyReader::new(Rc::new(BodyFields::new(policy)), &request);
+        let mut body;
         let mut reader = Reader::new(&policy.attributes, request);
-        if let Some(text) = &self.body {
-            let bytes = match text.strip_prefix('@') {
-                Some(path) => std::fs::read(path).with_context(|| format!("--data {text}"))?,
-                None => text.clone().into(),
-            };
-            body.on_chunk(&bytes, true);
-            reader = reader.with_body(body.body());
+        match self.body_bytes()? {
+            Some(bytes) if has_body_come => {
+                body = RequestBodyReader::new(Rc::new(BodyFields::new(policy)), &request);
+                body.on_chunk(&bytes, true);
+                reader = reader.with_body(body.body());
+            }
+            Some(_) => reader = reader.before_body(),
+            None => {}
         }
         if let Some(ip) = self.ip {
             reader.assume_address(ip);
@@ -63,7 +79,17 @@ impl RequestArguments {
         Ok(read(&reader))
     }
 
-    fn metadata(&self) -> Result<FixedMetadata> {
+    pub fn body_bytes(&self) -> Result<Option<Vec<u8>>> {
+        let Some(text) = &self.body else {
+            return Ok(None);
+        };
+        Ok(Some(match text.strip_prefix('@') {
+            Some(path) => std::fs::read(path).with_context(|| format!("the body {text}"))?,
+            None => text.clone().into(),
+        }))
+    }
+
+    pub fn metadata(&self) -> Result<FixedMetadata> {
         let mut metadata = FixedMetadata::default();
         for given in &self.attributes {
             let (name, text) = given

@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::decode::{decode, tidy};
 use crate::document::Document;
 use crate::error::{ConfigError, Field};
+use crate::secret::Environment;
 use crate::top_level;
 
 /// The Redis adapter needs a VM of its own. In the filter's, Envoy would call the adapter while the
@@ -31,11 +32,16 @@ impl Config {
     }
 
     pub fn from_value(value: Value) -> Result<Self, ConfigError> {
-        let value = tidy(value, &Field::ROOT)?;
-        Self::compile(&value).map_err(|error| error.with_value_from(&value))
+        Self::in_environment(value, &|name| std::env::var(name).ok())
     }
 
-    fn compile(value: &Value) -> Result<Self, ConfigError> {
+    /// Takes each `{env: NAME}` from `environment`, in place of this process's own.
+    pub fn in_environment(value: Value, environment: Environment) -> Result<Self, ConfigError> {
+        let value = tidy(value, &Field::ROOT)?;
+        Self::compile(&value, environment).map_err(|error| error.with_value_from(&value))
+    }
+
+    fn compile(value: &Value, environment: Environment) -> Result<Self, ConfigError> {
         let document = Document::read(value)?;
         if document.redis_adapter.is_some() {
             let has_other_fields = value.as_object().is_some_and(|fields| fields.len() > 1);
@@ -47,7 +53,7 @@ impl Config {
             )?;
             return Ok(Self::RedisAdapter);
         }
-        let policy = top_level::compile(&document)?;
+        let policy = top_level::compile(&document, environment)?;
         Ok(Self::Filter {
             warnings: top_level::unused_settings(&document, &policy),
             policy: Box::new(policy),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use dripgate_core::algorithm::{Algorithm, MAX_UNITS};
 use dripgate_core::policy::{Count, MAX_KEYS, OnStoreFailure, QuotaStyle, Rate};
-use dripgate_core::request::MissingKey;
+use dripgate_core::request::{Attribute, MissingKey};
 use dripgate_core::time::Duration;
 use serde::Deserialize;
 use serde_json::Value;
@@ -14,6 +14,7 @@ use crate::cost::Cost;
 use crate::error::{ConfigError, Field, Segment, excerpt, suggest};
 use crate::list::List;
 use crate::scalar::{KeyPart, Scalar, Sourced, Statuses, Whole};
+use crate::secret::Secret;
 
 pub type Optional<T> = Option<Scalar<T>>;
 pub type Units = Sourced<Whole<1, MAX_UNITS>>;
@@ -49,6 +50,10 @@ pub struct Document {
     pub quota_headers: Option<QuotaHeaders>,
     /// What fleet limits do while Redis fails. Required with a store.
     pub on_store_failure: Optional<OnStoreFailure>,
+    /// Turns on the API for `top`, `bans`, `block` and `grant`.
+    pub operator: Option<Operator>,
+    /// A GET of this path tells the caller its own quota, and spends nothing.
+    pub quota_path: Optional<String>,
     /// Alone in a config, makes the module the network filter in front of Redis.
     pub redis_adapter: Option<RedisAdapter>,
 }
@@ -63,6 +68,8 @@ pub struct Limit {
     pub rate: Optional<Sourced<Rate>>,
     /// The attributes that name a client. Default: one counter for all.
     pub key: Option<List<Scalar<KeyPart>>>,
+    /// An attribute that is safe to show an operator beside a client's digest.
+    pub label: Optional<Attribute>,
     /// For a key part that is absent or empty. Default: ip if client_ip is set, else shared.
     pub missing_key: Optional<MissingKey>,
     /// The limit applies only where this fits.
@@ -143,7 +150,20 @@ pub struct Store {
     /// How long a request waits for Redis, not counting delays in a busy proxy. Default: 100ms.
     pub timeout: Optional<Duration>,
     /// Keys the digests, so that nobody without it can test a guess at a client's key.
-    pub secret: Optional<String>,
+    pub secret: Optional<Secret>,
+}
+
+#[derive(Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a map such as {token: {env: DRIPGATE_TOKEN}}"
+)]
+pub struct Operator {
+    /// Dripgate answers every request under this path itself. Default: /_dripgate.
+    pub path: Optional<String>,
+    /// The bearer token for that path, of 32 characters or more.
+    pub token: Optional<Secret>,
 }
 
 #[derive(Deserialize)]

@@ -100,6 +100,13 @@ impl ConfigError {
 
 /// The secret may be under a misspelt or misplaced field.
 fn may_be_secret(Field(segments): &Field) -> bool {
+    let is_key = |segment: &Segment, word| matches!(segment, Segment::Key(key) if key == word);
+    if segments
+        .iter()
+        .any(|segment| is_key(segment, "operator") || is_key(segment, "token"))
+    {
+        return true;
+    }
     let is_like = |segment: &Segment, word| matches!(segment, Segment::Key(key) if strsim::osa_distance(key, word) <= 2);
     let is_near_secret = segments
         .iter()

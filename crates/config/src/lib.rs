@@ -19,10 +19,12 @@ mod error;
 mod limit;
 mod list;
 mod matches;
+mod operator;
 mod response;
 mod scalar;
 #[cfg(feature = "schema")]
 mod schema;
+mod secret;
 mod terms;
 mod text;
 mod top_level;

@@ -100,6 +100,7 @@ pub fn compile(
         numbers: numbers_hash(&terms, &distinct_terms, ban, &matches.attributes),
         name,
         algorithm,
+        label: label(written, &key, field, matches)?,
         key,
         missing_key: missing_key(written, field, &matches.attributes)?,
         matcher: matches.optional(&written.r#match, &field.key("match"))?,
@@ -135,7 +136,11 @@ fn body_attributes(limit: &Limit, attributes: &Attributes) -> Vec<AttributeId> {
         .chain([&limit.terms])
         .flat_map(Terms::attributes);
     let mut named = vec![false; list.len()];
-    for id in matchers.flat_map(Matcher::attributes).chain(numbers) {
+    for id in matchers
+        .flat_map(Matcher::attributes)
+        .chain(numbers)
+        .chain(limit.label)
+    {
         named[id] = true;
     }
     let is_in_key = |id: usize| {
@@ -221,6 +226,30 @@ fn key(
         key.push(id);
     }
     Ok(key)
+}
+
+fn label(
+    written: &document::Limit,
+    key: &[AttributeId],
+    field: &Field,
+    matches: &mut MatchCompiler,
+) -> Result<Option<AttributeId>, ConfigError> {
+    let Some(Scalar(attribute)) = &written.label else {
+        return Ok(None);
+    };
+    field.refuse_if(
+        key.is_empty(),
+        "label",
+        "does nothing without a key; add a key, or remove this",
+    )?;
+    field.refuse_if(
+        matches!(attribute, Attribute::Header(name) if ["authorization", "cookie", "x-api-key"].contains(&name.as_str())),
+        "label",
+        "is a credential, and a label is shown and stored in the clear; name something such as jwt.sub",
+    )?;
+    matches
+        .attribute_id(attribute, &field.key("label"))
+        .map(Some)
 }
 
 fn missing_key(

@@ -15,6 +15,7 @@ use crate::cost::{Cost, MAX_WEIGHT, WEIGHT_NAMES};
 use crate::document::Document;
 use crate::list::List;
 use crate::scalar::{KeyPart, Scalar, Sourced, Statuses, Whole};
+use crate::secret::Secret;
 
 pub fn json_schema() -> serde_json::Value {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
@@ -94,6 +95,18 @@ impl Shape for Cost {
             .collect();
         let weights = json_schema!({"type": "object", "properties": properties, "minProperties": 1, "additionalProperties": false});
         json_schema!({"anyOf": [Sourced::<Whole<1, MAX_UNITS>>::shape(), {"const": "tokens"}, weights]})
+    }
+}
+
+impl Shape for Secret {
+    fn shape() -> Schema {
+        let variable = json_schema!({
+            "type": "object",
+            "properties": {"env": {"type": "string"}},
+            "required": ["env"],
+            "additionalProperties": false,
+        });
+        json_schema!({"anyOf": [String::shape(), variable]})
     }
 }
 

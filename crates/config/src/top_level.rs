@@ -11,7 +11,9 @@ use crate::document::{self, Document};
 use crate::error::{ConfigError, Field};
 use crate::limit::{self, Inherited};
 use crate::matches::MatchCompiler;
+use crate::operator;
 use crate::scalar::{Scalar, given};
+use crate::secret::Environment;
 use crate::text::{plain_text, safe_name};
 
 const MAX_LIMITS: usize = 5_000;
@@ -20,7 +22,7 @@ const DEFAULT_MAX_KEYS: u64 = 1_000_000;
 const DEFAULT_TIMEOUT: Duration = Duration::from_millis(100);
 const MAX_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub fn compile(document: &Document) -> Result<Policy, ConfigError> {
+pub fn compile(document: &Document, environment: Environment) -> Result<Policy, ConfigError> {
     let root = Field::ROOT;
     let mut matches = MatchCompiler::new(Attributes {
         list: Vec::new(),
@@ -56,18 +58,43 @@ pub fn compile(document: &Document) -> Result<Policy, ConfigError> {
         .store
         .as_ref()
         .and_then(|store| given(&store.secret));
+    let secret = secret
+        .map(|secret| secret.resolve(environment, &root.key("store").key("secret")))
+        .transpose()?;
+    if secret.is_none() {
+        refuse_guessable_digests(&limits, &matches.attributes)?;
+    }
+    let operator = operator::operator(document, environment)?;
     Ok(Policy {
         index: Index::new(clauses),
         limits,
         exempt,
         attributes: matches.attributes,
         namespace,
+        quota_path: operator::quota_path(document, operator.as_ref())?,
+        operator,
         max_keys: given(&document.max_keys).map_or(DEFAULT_MAX_KEYS, |max_keys| max_keys.0),
         store,
         digest_key: SipHasher24::new()
             .hash(secret.unwrap_or_default().as_bytes())
             .as_bytes(),
     })
+}
+
+/// A field of a body is often a user's name, and whoever can read Redis could try names against its digest.
+fn refuse_guessable_digests(limits: &[Limit], attributes: &Attributes) -> Result<(), ConfigError> {
+    let is_in_body = |part: &usize| matches!(attributes.list[*part].as_sent(), Attribute::Body(_));
+    let Some(limit) = limits
+        .iter()
+        .find(|limit| limit.is_fleet() && limit.key.iter().any(is_in_body))
+    else {
+        return Ok(());
+    };
+    Err(Field::ROOT.key("store").key("secret").error(format!(
+        "is required, because the fleet limit {} has a field of the body in its key; write \
+         {{env: DRIPGATE_SECRET}}, and make its value with `openssl rand -hex 32`",
+        limit.name
+    )))
 }
 
 fn namespace(document: &Document) -> Result<Option<String>, ConfigError> {
@@ -162,14 +189,9 @@ fn compile_store(store: &document::Store) -> Result<StoreSettings, ConfigError> 
         "timeout",
         "write a duration from 1ms to 10s",
     )?;
-    let is_secret_empty = given(&store.secret).is_some_and(|secret| secret.is_empty());
-    field.refuse_if(
-        is_secret_empty,
-        "secret",
-        "is empty; write a long random text, or remove it",
-    )?;
     Ok(StoreSettings {
         cluster: plain_text(cluster, &field.key("cluster"))?,
         timeout,
+        secret_variable: given(&store.secret).and_then(|secret| secret.variable()),
     })
 }

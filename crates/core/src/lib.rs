@@ -21,6 +21,7 @@
 //! | `counting` | It defines a charge and its outcome, and keeps a worker's concurrency slots. |
 //! | `local` | It counts in the host's own counters. |
 //! | [`fleet`] | It counts in the store that a fleet shares. |
+//! | [`operator`] | It ranks clients, blocks them and grants them rates, and answers for its own paths. |
 //! | [`limiter`] | It takes each request through its charges, from its headers to its end. |
 //! | [`response`] | It turns a decision into a status, headers, a body and a log entry. |
 
@@ -40,6 +41,7 @@ pub mod host;
 pub mod limiter;
 mod local;
 pub mod memory;
+pub mod operator;
 pub mod policy;
 pub mod request;
 pub mod response;

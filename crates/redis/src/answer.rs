@@ -6,6 +6,7 @@ use dripgate_core::time::StoreTime;
 
 use crate::errors::read_error;
 use crate::format::{Doubles, decode_counter};
+use crate::operation::read_scores;
 use crate::resp::{Reply, replies};
 use crate::scripts::NO_NODE;
 
@@ -14,7 +15,16 @@ use crate::scripts::NO_NODE;
 pub struct Expected {
     pub commands: usize,
     pub(crate) answers_each: usize,
-    pub(crate) is_heartbeat: bool,
+    pub(crate) shape: Shape,
+}
+
+/// This says what follows the time in a script's reply.
+#[derive(Clone, Copy, Debug)]
+pub enum Shape {
+    Counter,
+    Members,
+    Adjustments,
+    Scores,
 }
 
 impl Expected {
@@ -38,22 +48,37 @@ impl Expected {
 
     fn read_one(self, reply: Reply) -> Result<Answer, Failure> {
         match reply {
-            Reply::Bulk(bytes) => self.decode(bytes).ok_or_else(Failure::unreadable),
+            Reply::Bulk(bytes) => self.shape.decode(bytes).ok_or_else(Failure::unreadable),
             Reply::Error(message) => Err(read_error(message)),
             Reply::Other => Err(Failure::unreadable()),
         }
     }
+}
 
-    fn decode(self, bytes: &[u8]) -> Option<Answer> {
+impl Shape {
+    pub fn decode(self, bytes: &[u8]) -> Option<Answer> {
         let mut numbers = Doubles(bytes);
         let at = StoreTime::from_micros(numbers.number()?);
-        if self.is_heartbeat {
-            return Some(Answer::Members {
+        Some(match self {
+            Self::Counter => return Self::decode_change(at, numbers),
+            Self::Members => Answer::Members {
                 at,
                 count: numbers.number()?,
                 is_full: numbers.number()? == 1,
-            });
-        }
+            },
+            Self::Adjustments => Answer::Adjustments {
+                at,
+                version: numbers.number()?,
+                bytes: numbers.0.into(),
+            },
+            Self::Scores => Answer::Scores {
+                at,
+                lists: read_scores(numbers)?,
+            },
+        })
+    }
+
+    fn decode_change(at: StoreTime, mut numbers: Doubles<&[u8]>) -> Option<Answer> {
         let node = numbers.number()?;
         if node == NO_NODE {
             return Some(Answer::TooLate { at });

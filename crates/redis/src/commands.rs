@@ -1,14 +1,17 @@
 //! Writes a request to the store as Redis commands.
 
+use std::borrow::Cow;
+
 use dripgate_core::algorithm::{MeterKind, Period, Rule, Save, Step, StepCode};
-use dripgate_core::store::{Batch, Change, Heartbeat, Request, Route};
+use dripgate_core::store::{Batch, Change, Heartbeat, Operation, Request, Route};
 use dripgate_core::time::{Duration, StoreTime};
 
-use crate::answer::Expected;
+use crate::answer::{Expected, Shape};
 use crate::format::Doubles;
 use crate::names::{secret_key, tagged_key};
+use crate::operation::runs;
 use crate::resp::write_command;
-use crate::scripts::{STEP_NUMBERS, TAKE_OR_BAN, batch_script, heartbeat_script};
+use crate::scripts::{STEP_NUMBERS, TAKE_OR_BAN, batch_script, heartbeat_script, operation_script};
 
 /// The proxy's set-up for a Cluster takes this off a key, and sends the command to the seeds.
 const SEEDS_PREFIX: &str = "seeds:";
@@ -30,6 +33,7 @@ pub struct Encoder {
     batch_script: String,
     batch_script_hash: String,
     heartbeat_script: String,
+    operation_script: String,
 }
 
 impl Encoder {
@@ -41,6 +45,7 @@ impl Encoder {
             batch_script_hash: sha1_smol::Sha1::from(&batch_script).digest().to_string(),
             batch_script,
             heartbeat_script: heartbeat_script(),
+            operation_script: operation_script(),
         }
     }
 
@@ -49,7 +54,7 @@ impl Encoder {
         let mut expected = Expected {
             commands: 1,
             answers_each: 1,
-            is_heartbeat: false,
+            shape: Shape::Counter,
         };
         match request {
             // One command for many counters costs the proxy and Redis far less than one for each.
@@ -70,11 +75,53 @@ impl Encoder {
             }
             Request::Heartbeat(heartbeat) => {
                 self.write_heartbeat(&mut bytes, heartbeat);
-                expected.is_heartbeat = true;
+                expected.shape = Shape::Members;
             }
             Request::Reconnect => self.write_blocking_read(&mut bytes),
+            Request::Operation(route, operation) => {
+                let (commands, shape) = self.operation_commands(*route, operation);
+                for words in &commands {
+                    write_command(
+                        &mut bytes,
+                        &words.iter().map(Vec::as_slice).collect::<Vec<_>>(),
+                    );
+                }
+                expected = Expected {
+                    commands: commands.len(),
+                    answers_each: 1,
+                    shape,
+                };
+            }
         }
         Commands { bytes, expected }
+    }
+
+    /// Returns the words of each command, for a client that talks to Redis with no proxy between.
+    pub fn direct_commands(&self, operation: &Operation) -> (Vec<Vec<Vec<u8>>>, Shape) {
+        self.operation_commands(Route::Cluster, operation)
+    }
+
+    fn operation_commands(
+        &self,
+        route: Route,
+        operation: &Operation,
+    ) -> (Vec<Vec<Vec<u8>>>, Shape) {
+        let (runs, shape) = runs(&self.namespace, operation);
+        let skipped: &[u8] = if route.is_cluster() { b"0" } else { b"1" };
+        let mut commands = Vec::new();
+        for run in runs {
+            let keys = self.routed_keys(route, run.keys.iter().map(String::as_str));
+            let mut words: Vec<Vec<u8>> = vec![
+                "EVAL".into(),
+                self.operation_script.as_str().into(),
+                keys.len().to_string().into(),
+            ];
+            words.extend(keys.iter().map(|key| key.as_bytes().into()));
+            words.extend([run.name.into(), skipped.into()]);
+            words.extend(run.arguments);
+            commands.push(words);
+        }
+        (commands, shape)
     }
 
     fn write_changes(
@@ -143,29 +190,36 @@ impl Encoder {
     }
 
     /// A script is routed by its first key, so the route decides what that is.
+    fn routed_keys<'a>(
+        &self,
+        route: Route,
+        mut keys: impl Iterator<Item = &'a str>,
+    ) -> Vec<Cow<'a, str>> {
+        let first = match route {
+            Route::Server { routing_key } => tagged_key(&self.namespace, routing_key).into(),
+            Route::Cluster => keys.next().unwrap_or_default().into(),
+            Route::ClusterBySeeds => [SEEDS_PREFIX, keys.next().unwrap_or_default()]
+                .concat()
+                .into(),
+        };
+        std::iter::once(first).chain(keys.map(Cow::from)).collect()
+    }
+
     fn write_script<'a>(
         &self,
         bytes: &mut Vec<u8>,
         [verb, script]: [&str; 2],
         route: Route,
-        mut keys: impl Iterator<Item = &'a str>,
+        keys: impl Iterator<Item = &'a str>,
         arguments: &[&[u8]],
     ) {
-        let first_key = match route {
-            Route::Server { routing_key } => tagged_key(&self.namespace, routing_key),
-            Route::Cluster => keys.next().unwrap_or_default().into(),
-            Route::ClusterBySeeds => [SEEDS_PREFIX, keys.next().unwrap_or_default()].concat(),
-        };
-        let other_keys: Vec<&[u8]> = keys.map(str::as_bytes).collect();
+        let keys = self.routed_keys(route, keys);
         let mut digits = itoa::Buffer::new();
-        let head = [
-            verb,
-            script,
-            digits.format(1 + other_keys.len()),
-            &first_key,
-        ]
-        .map(str::as_bytes);
-        write_command(bytes, &[&head[..], &other_keys, arguments].concat());
+        let mut words = Vec::with_capacity(3 + keys.len() + arguments.len());
+        words.extend([verb, script, digits.format(keys.len())].map(str::as_bytes));
+        words.extend(keys.iter().map(|key| key.as_bytes()));
+        words.extend(arguments);
+        write_command(bytes, &words);
     }
 }
 

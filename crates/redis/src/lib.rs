@@ -14,10 +14,11 @@ mod commands;
 mod errors;
 mod format;
 mod names;
+mod operation;
 mod resp;
 mod scripts;
 
-pub use answer::Expected;
+pub use answer::{Expected, Shape};
 pub use commands::{Commands, Encoder};
 pub use errors::read_error;
 pub use format::{decode_counter, encode_counter};

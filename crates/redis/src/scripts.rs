@@ -33,6 +33,10 @@ pub fn heartbeat_script() -> String {
     assemble(include_str!("../lua/heartbeat.lua"))
 }
 
+pub fn operation_script() -> String {
+    assemble(include_str!("../lua/operation.lua"))
+}
+
 /// Redis has no `require`, so a module becomes a function that is called in its place.
 fn assemble(main: &str) -> String {
     let mut script = without_comments(main);

@@ -16,6 +16,7 @@ const TEMPLATES: &[(&str, &str)] = &templates![
     "envoy.yaml",
     "layered.yaml",
     "llm.yaml",
+    "secrets.patch",
     "adapter.yaml",
     "kustomization.yaml",
     "gateway/policy.yaml",

@@ -17,6 +17,8 @@ pub struct Settings {
     /// A control plane pulls the module from this image.
     pub image: String,
     pub pull_secret: Option<String>,
+    /// The config takes its secrets from these variables of the proxy's.
+    pub secret_variables: Vec<String>,
     /// Traffic passes unlimited while the module cannot be loaded.
     pub fails_open: bool,
     /// With none, plain Envoy answers from a demo upstream of its own.
@@ -49,6 +51,7 @@ impl Settings {
             module: "dripgate.wasm".into(),
             image: concat!("registry.example.com/dripgate:", env!("CARGO_PKG_VERSION")).into(),
             pull_secret: None,
+            secret_variables: Vec::new(),
             fails_open: true,
             upstream: None,
             store: None,

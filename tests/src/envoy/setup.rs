@@ -115,6 +115,11 @@ impl Setup {
         self
     }
 
+    pub fn store_secret(mut self, secret: &str) -> Self {
+        self.plugin()["configuration"]["value"]["store"]["secret"] = secret.into();
+        self
+    }
+
     pub fn redis_proxy(&mut self) -> &mut Value {
         &mut self.listener("dripgate_store")["filter_chains"][0]["filters"][1]["typed_config"]
     }

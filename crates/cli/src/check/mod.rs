@@ -12,7 +12,8 @@ use anyhow::{Result, bail, ensure};
 use dripgate_config::{Config, Field};
 use dripgate_core::policy::{Policy, StoreSettings};
 use dripgate_setup::op_timeout_s;
-use serde_json::Value;
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::config_file::{ConfigFile, Found};
 use crate::walk::walk;
@@ -23,11 +24,24 @@ pub struct Arguments {
     /// YAML or JSON; - for standard input
     #[arg(required = true)]
     files: Vec<PathBuf>,
+    /// Print JSON in place of text
+    #[arg(long)]
+    json: bool,
+}
+
+/// This is what is said of a config that would load.
+#[derive(Serialize)]
+struct Verdict {
+    file: String,
+    summary: String,
+    warnings: Vec<String>,
 }
 
 pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let mut errors = Vec::new();
     let mut inputs = Vec::new();
+    let mut skipped = Vec::new();
+    let mut verdicts = Vec::new();
     for path in &arguments.files {
         match ConfigFile::read(path) {
             Ok(files) => inputs.push(files),
@@ -44,18 +58,38 @@ pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
             continue;
         }
         for file in files {
-            for line in &file.skipped {
-                writeln!(out, "{line}")?;
-            }
+            skipped.extend(&file.skipped);
             for found in &file.found {
                 match describe(file, found, &manifests) {
-                    Ok(lines) => writeln!(out, "{lines}")?,
+                    Ok(verdict) => verdicts.push(verdict),
                     Err(error) => errors.push(error),
                 }
             }
         }
     }
     let errors: Vec<String> = errors.iter().map(|error| format!("{error:#}")).collect();
+    if arguments.json {
+        writeln!(
+            out,
+            "{:#}",
+            json!({"ok": verdicts, "skipped": skipped, "errors": errors})
+        )?;
+    } else {
+        for line in skipped {
+            writeln!(out, "{line}")?;
+        }
+        for Verdict {
+            file,
+            summary,
+            warnings,
+        } in verdicts
+        {
+            for warning in warnings {
+                writeln!(out, "warning: {warning}")?;
+            }
+            writeln!(out, "{file}: ok: {summary}")?;
+        }
+    }
     ensure!(errors.is_empty(), errors.join("\n"));
     Ok(())
 }
@@ -80,10 +114,14 @@ fn platform_warnings(
     Vec::new()
 }
 
-fn describe(file: &ConfigFile, found: &Found, manifests: &[Manifest]) -> Result<String> {
-    let name = &file.yaml.name;
+fn describe(file: &ConfigFile, found: &Found, manifests: &[Manifest]) -> Result<Verdict> {
+    let verdict = |summary, warnings| Verdict {
+        file: file.yaml.name.clone(),
+        summary,
+        warnings,
+    };
     let Config::Filter { policy, warnings } = file.compile(found)? else {
-        return Ok(format!("{name}: ok: the Redis adapter"));
+        return Ok(verdict("the Redis adapter".into(), Vec::new()));
     };
     let mut warnings: Vec<String> = warnings
         .iter()
@@ -94,11 +132,26 @@ fn describe(file: &ConfigFile, found: &Found, manifests: &[Manifest]) -> Result<
         warnings.extend(short_op_timeouts(file, store));
     }
     warnings.extend(platform_warnings(file, found, &policy, manifests));
-    let warnings: String = warnings
-        .iter()
-        .map(|text| format!("warning: {text}\n"))
-        .collect();
-    Ok(format!("{warnings}{name}: ok: {}", summary(&policy)))
+    warnings.extend(unpassed_variables(file, found, &policy));
+    Ok(verdict(summary(&policy), warnings))
+}
+
+/// A plugin sees only the variables that its own settings name. A bare config has no such settings.
+fn unpassed_variables(file: &ConfigFile, found: &Found, policy: &Policy) -> Vec<String> {
+    let document = file.yaml.documents[found.document].to_string();
+    let is_unpassed =
+        |name: &String| !found.field.0.is_empty() && document.matches(name.as_str()).count() < 2;
+    let warn = |name| {
+        let problem = format!(
+            "nothing passes the variable {name} to the plugin, so the proxy will refuse it; `dripgate init` writes that"
+        );
+        file.locate(found, &Field::ROOT.error(problem))
+    };
+    crate::needs::secret_variables(policy)
+        .into_iter()
+        .filter(is_unpassed)
+        .map(warn)
+        .collect()
 }
 
 fn summary(policy: &Policy) -> String {

@@ -15,7 +15,7 @@ use flate2::read::GzEncoder;
 use serde_json::Value;
 
 use crate::config_file::ConfigArguments;
-use crate::needs::{denies_on_failure, field, lacks_jwt_payload, reads_claims};
+use crate::needs::{denies_on_failure, field, lacks_jwt_payload, reads_claims, secret_variables};
 use kubernetes::KubernetesArguments;
 use redis::RedisArguments;
 
@@ -90,6 +90,7 @@ pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
             ));
         }
     }
+    lines.extend(secret_steps(&settings));
     lines.extend(next_steps(arguments, &policy, &settings));
     Ok(writeln!(out, "{}", lines.join("\n"))?)
 }
@@ -122,6 +123,7 @@ fn check(arguments: &Arguments, policy: &Policy, config: &Value) -> Result<()> {
 fn settings(arguments: &Arguments, policy: &Policy, mut config: Value) -> Result<Settings> {
     let mut settings = arguments.kubernetes.settings(arguments.platform)?;
     settings.upstream.clone_from(&arguments.upstream);
+    settings.secret_variables = secret_variables(policy);
     settings.fails_open = !denies_on_failure(policy);
     if let Some(store) = &policy.store {
         let redis = arguments.redis.redis(arguments.platform)?;
@@ -173,6 +175,9 @@ fn files(settings: &Settings) -> Result<Vec<(&'static str, Vec<u8>)>> {
     if settings.store.is_none() {
         templates.retain(|(name, _)| *name != "redis.yaml");
     }
+    if settings.platform != Platform::Envoy && !settings.secret_variables.is_empty() {
+        templates.push(("secrets.patch", "secrets.patch"));
+    }
     if has_adapter_service(settings) {
         templates.extend(["adapter.yaml", "kustomization.yaml"].map(|name| (name, name)));
     }
@@ -188,6 +193,39 @@ fn files(settings: &Settings) -> Result<Vec<(&'static str, Vec<u8>)>> {
         files.push(("dripgate.wasm.gz", compressed));
     }
     Ok(files)
+}
+
+/// `init` never makes a secret, because it would then be in a file or on the screen.
+fn secret_steps(settings: &Settings) -> Vec<String> {
+    let names = &settings.secret_variables;
+    let (namespace, patch) = match settings.platform {
+        _ if names.is_empty() => return Vec::new(),
+        Platform::Envoy => {
+            let step = |name| {
+                format!(
+                    "Set {name} for Envoy. To make a value: export {name}=$(openssl rand -hex 32)"
+                )
+            };
+            return names.iter().map(step).collect();
+        }
+        Platform::Istio => (
+            settings.namespace.as_str(),
+            format!("-n {} patch deployment PROXY", settings.namespace),
+        ),
+        Platform::Gateway => (
+            "envoy-gateway-system",
+            "patch envoyproxy NAME --type merge".into(),
+        ),
+    };
+    let values: String = names
+        .iter()
+        .map(|name| format!(" --from-literal {name}=$(openssl rand -hex 32)"))
+        .collect();
+    vec![
+        "First give the proxies their secrets, and wait until they have restarted:".into(),
+        format!("  kubectl -n {namespace} create secret generic dripgate{values}"),
+        format!("  kubectl {patch} --patch-file secrets.patch"),
+    ]
 }
 
 fn next_steps(arguments: &Arguments, policy: &Policy, settings: &Settings) -> Vec<String> {

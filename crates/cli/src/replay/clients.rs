@@ -62,13 +62,15 @@ pub struct Summary {
 pub struct Clients {
     by_limit: Vec<LimitClients>,
     hashers: [RandomState; 2],
+    shows_keys: bool,
 }
 
 impl Clients {
-    pub fn new(limits: usize) -> Self {
+    pub fn new(limits: usize, shows_keys: bool) -> Self {
         Self {
             by_limit: (0..limits).map(|_| LimitClients::default()).collect(),
             hashers: Default::default(),
+            shows_keys,
         }
     }
 
@@ -113,7 +115,12 @@ impl Clients {
             return;
         };
         let refusals = client.refusals.get_or_insert_with(|| {
-            let label = key.to_string().chars().take(MAX_LABEL_CHARS).collect();
+            let text = key.show(
+                &policy.limits[index].key,
+                &policy.attributes,
+                self.shows_keys,
+            );
+            let label = text.chars().take(MAX_LABEL_CHARS).collect();
             Box::new(Refusals {
                 label,
                 digest: key.digest(&policy.digest_key),

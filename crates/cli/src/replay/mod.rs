@@ -29,6 +29,7 @@ use log::Record;
 use log::fields::Fields;
 use order::Order;
 use player::Player;
+pub use player::without_fleet;
 use reading::Reading;
 use report::Report;
 use sample::{Sample, Selection};
@@ -60,9 +61,24 @@ pub struct Arguments {
     /// Print JSON in place of tables
     #[arg(long)]
     json: bool,
+    /// Show keys whole, although they may be credentials
+    #[arg(long)]
+    show_keys: bool,
+    /// Exit with 1 if more than this share of the requests is refused
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    max_refused: Option<f64>,
     /// Also write one self-contained page with plots
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+}
+
+fn percent(text: &str) -> Result<f64> {
+    let number = text
+        .trim_end_matches('%')
+        .parse()
+        .ok()
+        .filter(|number| (0.0..=100.0).contains(number));
+    number.context("write a number from 0 to 100")
 }
 
 pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
@@ -95,19 +111,38 @@ pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     } else {
         table::render(&report)
     };
-    Ok(writeln!(out, "{text}")?)
+    writeln!(out, "{text}")?;
+    let Some(most) = arguments.max_refused else {
+        return Ok(());
+    };
+    // A limit with no figures might have refused any number.
+    ensure!(
+        report.not_replayed.is_empty(),
+        "--max-refused cannot be judged, since not every limit was replayed"
+    );
+    let share = 100.0 * report.refused as f64 / report.requests as f64;
+    ensure!(
+        share <= most,
+        "{share:.2}% of the requests were refused, which is more than {most}%"
+    );
+    Ok(())
 }
 
 fn replay(arguments: &Arguments) -> Result<Report> {
     let name = arguments.log.display().to_string();
     let (policy, _) = arguments.config.load()?;
-    let policy = player::without_fleet(policy);
+    let policy = without_fleet(policy);
     let fields = Fields::new(&policy, &arguments.fields)?;
     let mut feed = Feed {
         sample: Some(Sample::default()),
         selection: Selection::new(arguments.sidecar),
         order: Order::new(arguments.reorder),
-        player: Player::new(&policy, &fields, arguments.use_remote_address),
+        player: Player::new(
+            &policy,
+            &fields,
+            arguments.use_remote_address,
+            arguments.show_keys,
+        ),
     };
     let (sender, batches) = mpsc::sync_channel(BATCHES_AHEAD);
     let Reading {
@@ -138,7 +173,13 @@ fn replay(arguments: &Arguments) -> Result<Report> {
     order.finish(|record| player.play(record));
     left_out.no_requests += selection.no_requests;
     left_out.outbound = selection.outbound;
-    Ok(player.report(name, left_out, has_whole_seconds, arguments.top))
+    let mut report = player.report(name, left_out, has_whole_seconds, arguments.top);
+    if let Some(name) = crate::needs::unset_store_secret(&policy) {
+        report.notes.push(format!(
+            "{name} is not set, so these digests are not the proxies' own."
+        ));
+    }
+    Ok(report)
 }
 
 /// This is the way from the parser to the player.

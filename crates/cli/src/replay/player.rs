@@ -53,7 +53,12 @@ pub fn without_fleet(mut policy: Policy) -> Arc<Policy> {
 }
 
 impl<'a> Player<'a> {
-    pub fn new(policy: &'a Arc<Policy>, fields: &'a Fields, use_remote_address: bool) -> Self {
+    pub fn new(
+        policy: &'a Arc<Policy>,
+        fields: &'a Fields,
+        use_remote_address: bool,
+        shows_keys: bool,
+    ) -> Self {
         let host = MemoryHost::new(0);
         Self {
             policy,
@@ -65,7 +70,7 @@ impl<'a> Player<'a> {
             settles_late: policy.limits.iter().any(Limit::settles_late),
             in_flight: BTreeMap::new(),
             renew_slots_at: UnixTime::ORIGIN,
-            clients: Clients::new(policy.limits.len()),
+            clients: Clients::new(policy.limits.len(), shows_keys),
             refusals: vec![0; policy.limits.len()],
             timeline: Timeline::default(),
             requests: 0,

@@ -94,7 +94,7 @@ pub struct Found<'a> {
     pub written: &'a [u8],
     /// This is how long it was before any cut.
     pub length: usize,
-    /// Every name on the way to it had the letter case that was asked for.
+    /// Every name on the way to it had the letter case that was asked for, and no array was on the way.
     pub is_exact: bool,
 }
 
@@ -105,6 +105,8 @@ pub enum Kind {
     JsonWord,
     /// An object begins here.
     JsonObject,
+    /// An array begins here, and its members follow.
+    JsonArray,
     /// This is a form's value, which needs no more decoding.
     Text,
 }
@@ -130,7 +132,7 @@ impl<'a> Found<'a> {
                     None => self.written.into(),
                 }
             }
-            Kind::JsonWord | Kind::JsonObject | Kind::Text => self.written.into(),
+            Kind::JsonWord | Kind::JsonObject | Kind::JsonArray | Kind::Text => self.written.into(),
         })
     }
 

@@ -142,6 +142,10 @@ impl JsonScanner {
             self.report(Kind::JsonObject, fields, sink);
             Ok(State::BeforeFirstName)
         } else {
+            self.report(Kind::JsonArray, fields, sink);
+            if let Some(place) = &mut self.place {
+                place.is_exact = false;
+            }
             Ok(State::BeforeFirstMember)
         }
     }

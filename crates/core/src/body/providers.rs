@@ -9,7 +9,8 @@ use crate::request::{Attribute, AttributeId};
 #[derive(Clone, Copy)]
 pub enum InRequest {
     Attribute(AttributeId),
-    OutputCap,
+    /// It is heeded by the APIs whose paths have one of these endings.
+    OutputCap(&'static [&'static str]),
     /// This many answers are asked for, each with the whole cap.
     Answers,
     Stream,
@@ -21,24 +22,44 @@ pub enum InRequest {
 
 pub const OTHER_STREAM_OPTIONS: [&str; 2] = ["include_obfuscation", "continuous_usage_stats"];
 
+const GEMINI: &[&str] = &[":generatecontent", ":streamgeneratecontent"];
+
 const REQUEST_FIELDS: &[(&str, InRequest)] = &[
     // OpenAI and Anthropic, and llama.cpp's own name.
-    ("max_tokens", InRequest::OutputCap),
-    ("max_completion_tokens", InRequest::OutputCap),
-    ("max_output_tokens", InRequest::OutputCap),
-    ("n_predict", InRequest::OutputCap),
+    (
+        "max_tokens",
+        InRequest::OutputCap(&["/completions", "/messages"]),
+    ),
+    (
+        "max_completion_tokens",
+        InRequest::OutputCap(&["/chat/completions"]),
+    ),
+    ("max_output_tokens", InRequest::OutputCap(&["/responses"])),
+    ("n_predict", InRequest::OutputCap(&["/completion"])),
     ("n", InRequest::Answers),
     ("stream", InRequest::Stream),
     ("stream_options", InRequest::StreamOptions),
     ("stream_options.include_usage", InRequest::IncludeUsage),
     // Gemini takes both spellings.
-    ("generationConfig.maxOutputTokens", InRequest::OutputCap),
+    (
+        "generationConfig.maxOutputTokens",
+        InRequest::OutputCap(GEMINI),
+    ),
     ("generationConfig.candidateCount", InRequest::Answers),
-    ("generation_config.max_output_tokens", InRequest::OutputCap),
+    (
+        "generation_config.max_output_tokens",
+        InRequest::OutputCap(GEMINI),
+    ),
     ("generation_config.candidate_count", InRequest::Answers),
     // Ollama, and then Bedrock.
-    ("options.num_predict", InRequest::OutputCap),
-    ("inferenceConfig.maxTokens", InRequest::OutputCap),
+    (
+        "options.num_predict",
+        InRequest::OutputCap(&["/api/chat", "/api/generate"]),
+    ),
+    (
+        "inferenceConfig.maxTokens",
+        InRequest::OutputCap(&["/converse", "/converse-stream"]),
+    ),
 ];
 
 /// Each is one number in a report of usage. All are running totals.
@@ -101,6 +122,17 @@ const RESPONSE_FIELDS: &[(&str, InResponse)] = &[
     ("choices", InResponse::Choice),
     ("choices.text", InResponse::OutputText),
     ("choices.message.content", InResponse::OutputText),
+    ("choices.message.reasoning_content", InResponse::OutputText),
+    (
+        "choices.message.tool_calls.function.arguments",
+        InResponse::OutputText,
+    ),
+    (
+        "choices.delta.function_call.arguments",
+        InResponse::OutputText,
+    ),
+    ("choices.delta.refusal", InResponse::OutputText),
+    ("choices.delta.audio.transcript", InResponse::OutputText),
     ("choices.delta.content", InResponse::OutputText),
     ("choices.delta.reasoning_content", InResponse::OutputText),
     ("choices.delta.reasoning", InResponse::OutputText),

@@ -25,6 +25,10 @@ pub struct RequestBodyReader {
     length: Option<u64>,
     /// The first byte that is no space or byte-order mark has come.
     has_begun: bool,
+    /// A byte came before it that only UTF-16 and UTF-32 have there.
+    may_be_wide: bool,
+    /// Every gRPC message begins with such bytes.
+    is_grpc: bool,
     json: Option<JsonScanner>,
     /// This many bytes have come since the document closed, with the one that closed it.
     closing_bytes: usize,
@@ -33,6 +37,8 @@ pub struct RequestBodyReader {
     /// If the call is streamed, the upstream is to be asked for its usage.
     pub wants_usage: bool,
     has_added_option: bool,
+    /// Some limit could refuse the request, so its end must wait for the decision.
+    pub withholds: bool,
 }
 
 /// This is what the content type says. A body that begins like JSON is read as JSON as well, since
@@ -77,6 +83,12 @@ fn declared(request: &Request) -> Result<Declared, BodyFault> {
         // It names a form in some odd way, such as in a second line, and a server might heed that.
         _ if has("urlencoded") || has("multipart/") => return Err(BodyFault::Malformed),
         name if name.is_empty() || name.ends_with(b"json") => Declared::Json,
+        // A server that parses any body as JSON may heed this, whatever the type.
+        _ if parameters(&lower, "charset")
+            .any(|charset| charset.starts_with(b"utf") && !charset.ends_with(b"8")) =>
+        {
+            return Err(BodyFault::Charset);
+        }
         _ => return Ok(Declared::Other),
     };
     let is_readable =
@@ -91,6 +103,7 @@ fn declared(request: &Request) -> Result<Declared, BodyFault> {
 impl RequestBodyReader {
     pub fn new(fields: Rc<BodyFields>, request: &Request) -> Self {
         let mut values = RequestValues::default();
+        values.path = request.path_readings().swap_remove(0).into();
         let declared = declared(request).unwrap_or_else(|fault| {
             values.body.fault = Some(fault);
             Declared::Other
@@ -102,6 +115,9 @@ impl RequestBodyReader {
             declared,
             length: length.and_then(|text| str::from_utf8(text).ok()?.parse().ok()),
             has_begun: false,
+            may_be_wide: false,
+            is_grpc: request.grpc_content_type().is_some(),
+            withholds: true,
             json: None,
             closing_bytes: 0,
             withheld: Vec::new(),
@@ -139,14 +155,17 @@ impl RequestBodyReader {
         let has_no_fields =
             self.has_begun && self.json.is_none() && matches!(self.declared, Declared::Other);
         self.is_done = is_last || has_no_fields || result.is_err();
-        if has_no_fields {
-            self.values.body.size = self.length.unwrap_or(self.values.body.size);
-        }
         let option = self
             .values
             .usage_option()
             .filter(|_| self.wants_usage && self.is_done && result.is_ok());
         self.output(chunk, option)
+    }
+
+    /// Lets the values that came before a fault count, for a request that can no longer be refused.
+    pub fn overlook_fault(&mut self) {
+        self.values.body.fault = None;
+        self.values.body.unreadable.clear();
     }
 
     /// Trailers have ended the body. A host cannot add bytes by then, so any that are withheld are lost.
@@ -191,13 +210,23 @@ impl RequestBodyReader {
         let mark = BYTE_ORDER_MARK
             .get(offset.min(3) as usize..)
             .unwrap_or_default();
-        let is_skipped =
-            |(index, byte): &(usize, &u8)| is_space(**byte) || mark.get(*index) == Some(*byte);
-        let rest = &chunk[chunk.iter().enumerate().take_while(is_skipped).count()..];
+        let is_wide = |byte: &u8| matches!(byte, 0 | 0xFE | 0xFF) && !self.is_grpc;
+        let is_skipped = |(index, byte): &(usize, &u8)| {
+            is_space(**byte) || is_wide(byte) || mark.get(*index) == Some(*byte)
+        };
+        let (skipped, rest) =
+            chunk.split_at(chunk.iter().enumerate().take_while(is_skipped).count());
+        self.may_be_wide |= skipped.iter().any(is_wide);
         match (rest.first(), &self.declared) {
             (None, _) => return Ok(rest),
-            (Some(b'{' | b'['), _) => self.json = Some(JsonScanner::default()),
-            // It might be JSON in UTF-16, or with a comment first, which some servers read.
+            (Some(b'{' | b'['), _) if self.may_be_wide => return Err(BodyFault::Charset),
+            // Its parts could hide within a string.
+            (Some(b'{' | b'['), Declared::Multipart(_)) => return Err(BodyFault::Malformed),
+            (Some(b'{' | b'['), _) => {
+                self.json = Some(JsonScanner::default());
+                self.values.body.is_json = true;
+            }
+            // It might be JSON with a comment first, which some servers read.
             (Some(_), Declared::Json) => return Err(BodyFault::Malformed),
             (Some(_), _) => {}
         }
@@ -220,7 +249,7 @@ impl RequestBodyReader {
 
     fn output(&mut self, chunk: &[u8], option: Option<String>) -> Option<Vec<u8>> {
         let to_withhold = match self.declared {
-            _ if self.is_done => 0,
+            _ if self.is_done || !self.withholds => 0,
             // Any byte of a form might be its last.
             Declared::Form(_) if self.json.is_none() => 1,
             _ => self.closing_bytes,

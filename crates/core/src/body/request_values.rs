@@ -1,7 +1,8 @@
 //! Collects what a scanner finds in a request.
 
-use super::fields::{Found, Sink};
+use super::fields::{Found, Kind, Sink};
 use super::providers::{InRequest, OTHER_STREAM_OPTIONS};
+use crate::policy::DEFAULT_OUTPUT_CAP;
 use crate::request::{AttributeId, Body};
 
 /// One attribute has at most this many different values in a body.
@@ -12,6 +13,8 @@ const MAX_KEPT_BYTES: usize = 16_384;
 #[derive(Default)]
 pub struct RequestValues {
     pub body: Body,
+    /// This is the request's path, in lower case.
+    pub path: Vec<u8>,
     is_streamed: bool,
     /// Every server would read the request as asking for the usage of its stream.
     asks_for_usage: bool,
@@ -22,10 +25,20 @@ impl Sink<InRequest> for RequestValues {
     fn on_field(&mut self, meaning: InRequest, found: Found) {
         let number = || found.number().map(|number| number as u64);
         match meaning {
+            InRequest::Attribute(_) if found.kind == Kind::JsonArray => {}
             InRequest::Attribute(id) => self.add_value(id, found),
-            // A cap of 0 or less means none to some servers.
-            InRequest::OutputCap => {
-                self.body.output_cap = self.body.output_cap.max(number().filter(|cap| *cap > 0))
+            InRequest::OutputCap(_) if found.is_word("null") => {}
+            InRequest::OutputCap(endings) => {
+                // A cap that the server may ignore can raise the reserve, and never lower it. To some, 0 means no cap.
+                let is_heeded = found.is_exact
+                    && endings
+                        .iter()
+                        .any(|ending| self.path.ends_with(ending.as_bytes()));
+                let cap = match number() {
+                    Some(cap @ 1..) if is_heeded => cap,
+                    cap => cap.unwrap_or(0).max(DEFAULT_OUTPUT_CAP),
+                };
+                self.body.output_cap = self.body.output_cap.max(Some(cap));
             }
             InRequest::Answers => self.body.answers = self.body.answers.max(number()),
             InRequest::Stream => {

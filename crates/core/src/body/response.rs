@@ -58,10 +58,12 @@ impl ResponseBodyReader {
             Format::Json(JsonScanner::default())
         };
         let edits = hides_usage && matches!(format, Format::Events(_));
+        let mut report = Report::default();
+        report.has_running_totals = matches!(format, Format::Events(_));
         let content = Content {
             fields,
             format,
-            report: Report::default(),
+            report,
         };
         let input = if is_gzip {
             Input::Gzip(Box::new(MultiGzDecoder::new(content)))

@@ -20,6 +20,8 @@ pub struct Report {
     /// Each has a limit's index, and its final cost.
     final_costs: Vec<(usize, u64)>,
     pub(super) event: Event,
+    /// A stream of events repeats a final cost as it grows, while a batch has one for each of its results.
+    pub(super) has_running_totals: bool,
 }
 
 /// This is what the present event of a stream has had.
@@ -57,8 +59,13 @@ impl Sink<InResponse> for Report {
             }
             InResponse::FinishReason => self.has_finish_reason |= found.kind == Kind::JsonString,
             InResponse::FinalCost(limit) => {
-                let Some(units) = units().max(self.final_cost(limit)) else {
+                let (Some(units), earlier) = (units(), self.final_cost(limit).unwrap_or(0)) else {
                     return;
+                };
+                let units = if self.has_running_totals {
+                    units.max(earlier)
+                } else {
+                    (units + earlier).min(MAX_UNITS)
                 };
                 self.final_costs.retain(|(other, _)| *other != limit);
                 self.final_costs.push((limit, units));

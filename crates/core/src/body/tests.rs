@@ -18,6 +18,9 @@ struct Texts(Vec<(usize, Vec<u8>)>);
 
 impl Sink<usize> for Texts {
     fn on_field(&mut self, path: usize, found: Found) {
+        if found.kind == Kind::JsonArray {
+            return;
+        }
         let text = if found.kind == Kind::JsonWord {
             found.written.into()
         } else {
@@ -282,7 +285,7 @@ fn a_body_that_servers_might_read_otherwise_is_a_fault() {
             BodyFault::Malformed,
         ),
         (json, r#"/**/{"user":"ann"}"#.into(), BodyFault::Malformed),
-        (json, "\0{\0}".into(), BodyFault::Malformed),
+        (json, "\0{\0}".into(), BodyFault::Charset),
         (
             json,
             format!("{{}}{}", " ".repeat(1_024)),
@@ -306,6 +309,13 @@ fn a_body_that_servers_might_read_otherwise_is_a_fault() {
             "user=ann".into(),
             BodyFault::Malformed,
         ),
+        (
+            MULTIPART,
+            format!("{{\"x\":\"\r\n{user}\"}}"),
+            BodyFault::Malformed,
+        ),
+        ("text/plain", "\0 \0{\0}".into(), BodyFault::Charset),
+        ("text/plain; charset=utf-16", "x".into(), BodyFault::Charset),
         ("multipart/form-data", user.clone(), BodyFault::Malformed),
         (MULTIPART, user.replace("\r\n", "\n"), BodyFault::Malformed),
         (MULTIPART, user.replace("x-1--", ""), BodyFault::Malformed),

@@ -44,7 +44,7 @@ use crate::algorithm::{Rule, Step};
 use crate::counting::{Caller, Charge, Counting, Outcome, Receipt, Settlement, Slots, Source};
 use crate::host::Host;
 use crate::policy::Policy;
-use crate::store::{Answer, CallId, Failure, Request};
+use crate::store::{Answer, CallId, Failure, Request, Route};
 use crate::time::{Instant, Now, earliest};
 
 /// The store has yet to hear this. A limiter that closes leaves these for the one that replaces it.
@@ -121,6 +121,12 @@ impl Fleet {
     /// Says whether a request or an answer has shown that this thread is a worker, which can reach the store.
     pub fn is_on_worker(&self) -> bool {
         self.context.health.is_on_worker()
+    }
+
+    /// Returns the way to the store, and whether this thread can expect an answer by it.
+    pub fn route(&self) -> (Route, bool) {
+        let health = &self.context.health;
+        (health.route(), health.is_on_worker() && !health.is_down())
     }
 
     /// Takes over a write that an earlier limiter could not send.

@@ -12,7 +12,7 @@ use std::rc::Rc;
 
 pub use counters::{CounterId, Counters, Update};
 pub use metrics::{LimitMetric, Metric, MetricKind, Metrics};
-pub use process::{FleetStatus, MAX_PROXIES, ProcessState, Warning};
+pub use process::{FleetStatus, MAX_PROXIES, OperatorRecord, ProcessState, Warning};
 
 use crate::time::Now;
 

@@ -38,7 +38,21 @@ pub enum Warning {
     MissingCost { limit: u64 },
 }
 
+/// The module `operator` keeps these. Their numbers name them in stored formats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum OperatorRecord {
+    Signals = 0,
+    Adjustments = 1,
+    Activity = 2,
+    Bans = 3,
+    WrongTokens = 4,
+    QuotaRequests = 5,
+}
+
 pub trait ProcessState {
+    /// Changes the record atomically. It is empty at first, and `change` may run more than once.
+    fn update_record(&self, record: OperatorRecord, change: &mut dyn FnMut(&mut Vec<u8>));
+
     /// What this returns may be up to a second old.
     fn fleet_status(&self) -> FleetStatus;
 

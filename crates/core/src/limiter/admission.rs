@@ -71,6 +71,7 @@ impl<'a> Admission<'a> {
 
     fn admit(&mut self) {
         self.count(LimitMetric::Allowed, |_| true);
+        self.tally_admission();
         if self.request.phase == Phase::Shadowing {
             self.request.phase = Phase::Admitted;
             return;
@@ -109,8 +110,35 @@ impl<'a> Admission<'a> {
         self.decision = Decision::Wait;
     }
 
+    /// A charge whose cost may still change is tallied when it is settled.
+    fn tally_admission(&mut self) {
+        let Some(tally) = self
+            .ledger
+            .operator
+            .as_mut()
+            .and_then(|operator| operator.tally.as_mut())
+        else {
+            return;
+        };
+        for TrackedCharge { charge, .. } in self.request.in_phase() {
+            if charge.takes_slots() || !self.ledger.policy.limits[charge.limit].settles_late() {
+                tally.on_spent(charge, charge.cost);
+            }
+        }
+    }
+
     fn refuse(&mut self) {
         self.hand_back();
+        if let Some(tally) = self.ledger.tally() {
+            for tracked in self.request.in_phase() {
+                if matches!(
+                    tracked.refusal_reason(),
+                    Some(Reason::Exhausted | Reason::TooCostly)
+                ) {
+                    tally.on_refused(&tracked.charge);
+                }
+            }
+        }
         if self.request.phase == Phase::Shadowing {
             self.refuse_in_shadow();
         } else {

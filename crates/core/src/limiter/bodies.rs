@@ -38,6 +38,7 @@ impl Limiter {
         let mut needs_body = false;
         let mut reads_response = false;
         let mut counts_tokens = false;
+        let mut may_refuse = false;
         let mut observe = |index: usize, found: &Match| {
             if !observer(index, found) {
                 return false;
@@ -47,7 +48,10 @@ impl Limiter {
                 reads_response |= limit.reads_response_body();
                 counts_tokens |= limit.counts_tokens;
             }
-            needs_body |= matches!(found, Match::NeedsBody);
+            if matches!(found, Match::NeedsBody) {
+                needs_body = true;
+                may_refuse |= !limit.is_shadow;
+            }
             weights.extend(found.weights_chosen().map(|weights| (index, weights)));
             true
         };
@@ -60,6 +64,7 @@ impl Limiter {
             exchange.reads_response = reads_response;
             exchange.weights = weights;
             if let Some(request_body) = &mut exchange.request_body {
+                request_body.withholds = may_refuse;
                 request_body.wants_usage = counts_tokens && may_need_usage_option(&reader.request);
             }
             self.exchanges.insert(id.request, Box::new(exchange));
@@ -186,7 +191,7 @@ impl Limiter {
             return;
         };
         exchange.gate = match (decision, id.part) {
-            (Decision::Refuse(_), _) => Gate::Refused,
+            (Decision::Refuse(_) | Decision::Answer(_), _) => Gate::Refused,
             (_, Part::Head) => return,
             (Decision::Pass | Decision::Release, Part::Body) => Gate::Open,
             // A log entry may come with `Wait` after the request has gone ahead.
@@ -225,6 +230,7 @@ impl Limiter {
         };
         exchange.status =
             headers(":status").and_then(|status| str::from_utf8(&status).ok()?.parse().ok());
+        exchange.was_answered_early = matches!(exchange.gate, Gate::Reading | Gate::Deciding);
         exchange.gate == Gate::Refused
     }
 
@@ -266,13 +272,16 @@ impl Limiter {
     }
 
     pub(super) fn end_exchange(&mut self, id: RequestId, metadata: &dyn Metadata) {
-        let Some(exchange) = self.exchanges.get(&id) else {
+        let Some(exchange) = self.exchanges.get_mut(&id) else {
             return;
         };
-        // A request that is still waiting at its headers has never reached the upstream.
-        let was_answered_early = exchange.gate == Gate::Reading && exchange.status.is_some();
+        let is_unpaid =
+            exchange.was_answered_early && matches!(exchange.gate, Gate::Reading | Gate::Refused);
+        if let Some(body) = exchange.request_body.as_mut().filter(|_| is_unpaid) {
+            body.overlook_fault();
+        }
         self.price_both(id, metadata);
-        if was_answered_early
+        if is_unpaid
             && let Some(mut request) = self.open_body(id, metadata)
             && let Some(exchange) = self.exchanges.get(&id)
         {

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use crate::algorithm::{Remaining, Rule};
 use crate::counting::{Charge, Source};
+use crate::operator::Reply;
 use crate::request::KeyError;
 use crate::time::{Duration, Now};
 
@@ -15,6 +16,8 @@ pub enum Decision {
     /// Leave the request as it is, paused or not.
     Wait,
     Refuse(Box<Refusal>),
+    /// The request was for one of the limiter's own paths, and gets this in place of the upstream's response.
+    Answer(Box<Reply>),
 }
 
 #[derive(Debug)]

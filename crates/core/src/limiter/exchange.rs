@@ -17,6 +17,8 @@ pub struct Exchange {
     pub response_body: Option<ResponseBodyReader>,
     /// This is there once the response's headers have come.
     pub status: Option<u16>,
+    /// The response began before the limits had decided on the request's body.
+    pub was_answered_early: bool,
     /// Each has the index of a limit that counts tokens, and the weights that the request chose.
     pub weights: Vec<(usize, Weights)>,
 }
@@ -45,6 +47,7 @@ impl Exchange {
             reads_response: false,
             response_body: None,
             status: None,
+            was_answered_early: false,
             weights: Vec::new(),
         }
     }

@@ -14,6 +14,7 @@ use crate::counting::{Charge, Counting, Outcome, Receipt, Settlement, Slots, Sou
 use crate::fleet::{Fleet, UnsentWrite};
 use crate::host::Host;
 use crate::local::Local;
+use crate::operator::{Operator, Tally};
 use crate::policy::Policy;
 use crate::time::{Instant, Now, earliest};
 
@@ -24,6 +25,7 @@ pub struct Ledger {
     pub now: Now,
     pub warnings: Warnings,
     pub fleet: Option<Fleet>,
+    pub operator: Option<Box<Operator>>,
     local: Local,
     slots: Rc<Slots>,
     deferred_refunds: VecDeque<DeferredRefund>,
@@ -46,6 +48,7 @@ impl Ledger {
             now,
             warnings: Warnings::new(policy.clone(), host.clone()),
             fleet: Fleet::new(&policy, &host, &slots, now),
+            operator: Operator::new(&policy, &host, now),
             local: Local::new(host.clone(), slots.clone()),
             slots,
             deferred_refunds: VecDeque::new(),
@@ -58,6 +61,10 @@ impl Ledger {
     pub fn read_clock(&mut self) -> Now {
         self.now = self.host.clock.now();
         self.now
+    }
+
+    pub fn tally(&mut self) -> Option<&mut Tally> {
+        self.operator.as_mut()?.tally.as_mut()
     }
 
     fn counting(&mut self, is_fleet: bool) -> &mut dyn Counting {
@@ -151,6 +158,12 @@ impl Ledger {
         if let Some(fleet) = &mut self.fleet {
             fleet.on_tick(now);
         }
+        if let Some(operator) = &mut self.operator {
+            operator.on_tick(
+                self.fleet.as_ref().is_some_and(|fleet| fleet.route().1),
+                now,
+            );
+        }
         while let Some(refund) = self
             .deferred_refunds
             .pop_front_if(|first| first.due_at <= now.monotonic)
@@ -161,7 +174,13 @@ impl Ledger {
 
     pub fn wake_at(&self) -> Option<Instant> {
         let next_refund = self.deferred_refunds.front().map(|refund| refund.due_at);
-        earliest([next_refund, self.fleet.as_ref().and_then(Fleet::wake_at)])
+        earliest([
+            next_refund,
+            self.operator
+                .as_ref()
+                .and_then(|operator| operator.wake_at()),
+            self.fleet.as_ref().and_then(Fleet::wake_at),
+        ])
     }
 
     pub fn close(&mut self) -> Vec<UnsentWrite> {

@@ -46,6 +46,7 @@ pub use crate::counting::RequestId;
 use crate::counting::{AdmissionId, Part};
 use crate::fleet::{Fleet, UnsentWrite};
 use crate::host::Host;
+use crate::operator::Operator;
 use crate::policy::Policy;
 use crate::request::{Metadata, Reader};
 use crate::store::{self, Answer, CallId, Failure};
@@ -93,6 +94,17 @@ impl Limiter {
     ) -> (Decision, Option<LogEntry>) {
         if let Some(fleet) = &mut self.ledger.fleet {
             fleet.on_request();
+        }
+        if let Some(reply) = self
+            .ledger
+            .operator
+            .as_mut()
+            .and_then(|operator| operator.on_request(id, reader))
+        {
+            return (
+                reply.map_or(Decision::Wait, |reply| Decision::Answer(reply.into())),
+                None,
+            );
         }
         let id = AdmissionId::head(id);
         if self.body_fields.is_none() {
@@ -162,6 +174,9 @@ impl Limiter {
 
     /// The request is over, whether it was answered or aborted.
     pub fn on_end(&mut self, id: RequestId, metadata: &dyn Metadata) {
+        if let Some(operator) = &mut self.ledger.operator {
+            operator.on_end(id);
+        }
         self.end_exchange(id, metadata);
         for admission in self.admissions(id) {
             let Some(mut request) = self.requests.remove(&admission) else {
@@ -179,8 +194,10 @@ impl Limiter {
 
     pub fn on_reply(&mut self, call: CallId, results: Vec<Result<Answer, Failure>>) {
         let now = self.ledger.read_clock();
-        if let Some(fleet) = &mut self.ledger.fleet {
-            fleet.on_reply(call, results, now);
+        match (&mut self.ledger.operator, &mut self.ledger.fleet) {
+            (Some(operator), _) if Operator::owns_call(call) => operator.on_reply(call, results),
+            (_, Some(fleet)) => fleet.on_reply(call, results, now),
+            (_, None) => {}
         }
         self.take_late_outcomes();
     }
@@ -202,6 +219,14 @@ impl Limiter {
                 return Some((id.request, decision, log_entry));
             }
         }
+        if let Some((id, reply)) = self
+            .ledger
+            .operator
+            .as_mut()
+            .and_then(|operator| operator.poll_reply())
+        {
+            return Some((id, Decision::Answer(reply.into()), None));
+        }
         let id = self.queue.pop_due(self.ledger.now)?;
         self.move_gate(id, &Decision::Release);
         Some((id.request, Decision::Release, None))
@@ -212,12 +237,24 @@ impl Limiter {
             return None;
         }
         let now = self.ledger.read_clock();
-        self.ledger.fleet.as_mut()?.poll_call(now)
+        let fleet = self.ledger.fleet.as_mut()?;
+        match &mut self.ledger.operator {
+            Some(operator) if operator.has_call() => operator.poll_call(fleet.route().0),
+            _ => fleet.poll_call(now),
+        }
     }
 
     /// Says whether a `poll_*` method would have something now.
     pub fn has_output(&self) -> bool {
-        !self.decisions.is_empty() || self.queue.is_due(self.ledger.now) || self.has_call()
+        let has_reply = self
+            .ledger
+            .operator
+            .as_ref()
+            .is_some_and(|operator| operator.has_reply());
+        has_reply
+            || !self.decisions.is_empty()
+            || self.queue.is_due(self.ledger.now)
+            || self.has_call()
     }
 
     /// Returns when [`Self::on_tick`] is next needed.
@@ -256,6 +293,11 @@ impl Limiter {
             .fleet
             .as_ref()
             .is_some_and(|fleet| fleet.has_call(self.ledger.now))
+            || self
+                .ledger
+                .operator
+                .as_ref()
+                .is_some_and(|operator| operator.has_call())
     }
 
     fn take_late_outcomes(&mut self) {

@@ -23,6 +23,7 @@ pub fn settle_what_is_due(request: &mut OpenRequest, ledger: &mut Ledger) {
         let Some(receipt) = tracked.take_receipt() else {
             continue;
         };
+        let is_tallied_late = limit.settles_late() && !tracked.charge.takes_slots();
         let lacks_cost =
             limit.final_cost.is_some() && tracked.final_cost.is_none() && settlement.units > 0;
         // A request with several keys has a charge for each, and counts once.
@@ -31,6 +32,12 @@ pub fn settle_what_is_due(request: &mut OpenRequest, ledger: &mut Ledger) {
             ledger.warnings.on_missing_cost(index);
         }
         ledger.settle(&tracked.charge, receipt, settlement);
+        if let Some(tally) = ledger.tally().filter(|_| is_tallied_late) {
+            tally.on_spent(&tracked.charge, settlement.units);
+            if settlement.is_strike {
+                tally.suspect_ban(&tracked.charge);
+            }
+        }
     }
 }
 

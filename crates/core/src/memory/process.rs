@@ -4,13 +4,14 @@ use std::cell::{Cell, RefCell};
 
 use foldhash::HashSet;
 
-use crate::host::{FleetStatus, ProcessState, Warning};
+use crate::host::{FleetStatus, OperatorRecord, ProcessState, Warning};
 use crate::store::Route;
 
 pub struct MemoryProcessState {
     fleet_status: Cell<FleetStatus>,
     route: Cell<Route>,
     warnings: RefCell<HashSet<Warning>>,
+    records: RefCell<foldhash::HashMap<OperatorRecord, Vec<u8>>>,
 }
 
 impl MemoryProcessState {
@@ -19,11 +20,16 @@ impl MemoryProcessState {
             fleet_status: Cell::new(FleetStatus::new(proxy_id)),
             route: Cell::default(),
             warnings: RefCell::default(),
+            records: RefCell::default(),
         }
     }
 }
 
 impl ProcessState for MemoryProcessState {
+    fn update_record(&self, record: OperatorRecord, change: &mut dyn FnMut(&mut Vec<u8>)) {
+        change(self.records.borrow_mut().entry(record).or_default());
+    }
+
     fn fleet_status(&self) -> FleetStatus {
         self.fleet_status.get()
     }

@@ -25,6 +25,19 @@ pub struct Policy {
     pub store: Option<StoreSettings>,
     /// This keys the hash that makes a digest of a client's key.
     pub digest_key: [u8; 16],
+    pub operator: Option<OperatorSettings>,
+    /// It is in lower case, with no slash at its end.
+    pub quota_path: Option<String>,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct OperatorSettings {
+    /// It is in lower case, with no slash at its end.
+    pub path: String,
+    /// This is the token's SHA-256.
+    pub token_hash: [u8; 32],
+    /// The token came from this environment variable.
+    pub token_variable: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -32,6 +45,8 @@ pub struct StoreSettings {
     /// The host reaches the store by this name.
     pub cluster: String,
     pub timeout: Duration,
+    /// The secret came from this environment variable.
+    pub secret_variable: Option<String>,
 }
 
 impl Policy {

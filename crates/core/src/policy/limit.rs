@@ -4,8 +4,9 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
+use super::rate::Count;
 use super::terms::Terms;
-use crate::algorithm::{Algorithm, Ban};
+use crate::algorithm::{Algorithm, Ban, Rule};
 use crate::request::{AttributeId, Index, Matcher, MissingKey};
 use crate::time::Duration;
 
@@ -18,6 +19,8 @@ pub struct Limit {
     pub numbers: u64,
     pub algorithm: Algorithm,
     pub key: Vec<AttributeId>,
+    /// An operator is shown this beside a client's digest.
+    pub label: Option<AttributeId>,
     pub missing_key: MissingKey,
     pub matcher: Option<Matcher>,
     pub unless: Option<Matcher>,
@@ -45,6 +48,22 @@ pub struct Limit {
 impl Limit {
     pub fn is_fleet(&self) -> bool {
         matches!(self.scope, Scope::Fleet(_))
+    }
+
+    /// Returns a rule of its own that can govern a counter, for where no request chooses one.
+    pub fn plain_rule(&self) -> Rule {
+        let limited = |terms: &Terms| match terms.count.default {
+            Count::Limited(count @ 1..) => Some((count, terms.period)),
+            _ => None,
+        };
+        let first = std::iter::once(&self.terms)
+            .chain(&self.distinct_terms)
+            .find_map(limited);
+        let (count, period) = first.unwrap_or((1, self.terms.period));
+        Rule {
+            ban: self.ban,
+            ..Rule::new(self.algorithm, count, period)
+        }
     }
 
     /// Returns the numbers of the override with this index.

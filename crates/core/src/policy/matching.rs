@@ -33,6 +33,15 @@ pub struct Applies<'a> {
 }
 
 impl Applies<'_> {
+    /// A grant may have lowered the capacity, which a reserve for tokens must still fit.
+    pub(crate) fn cost_under(&self, rule: &Rule) -> u64 {
+        if self.weights.is_some() {
+            self.cost.min(rule.capacity.max(1))
+        } else {
+            self.cost
+        }
+    }
+
     /// A ban on a counter that unknown clients share would shut all of them out, so such a key gets none.
     pub(crate) fn rule_for(&self, key: &Key) -> Rule {
         if key.is_shared {
@@ -112,6 +121,15 @@ impl<'a> Match<'a> {
 
     /// Returns the weights that the limit's overrides give a request, whether or not the limit applies to it.
     pub(crate) fn weights(limit: &Limit, reader: &Reader) -> Option<Weights> {
+        Self::allowance(limit, reader)?.weights
+    }
+
+    /// Returns the rule that they give it likewise, unless that is unlimited.
+    pub(crate) fn rule(limit: &Limit, reader: &Reader) -> Option<Rule> {
+        Some(Self::allowance(limit, reader)?.rule(limit))
+    }
+
+    fn allowance(limit: &Limit, reader: &Reader) -> Option<Allowance> {
         choose_allowance(
             limit,
             &mut Numbers {
@@ -119,8 +137,7 @@ impl<'a> Match<'a> {
                 unreadable: None,
             },
         )
-        .1?
-        .weights
+        .1
     }
 }
 

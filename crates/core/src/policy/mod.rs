@@ -10,13 +10,14 @@ mod rate;
 mod terms;
 mod tokens;
 
-pub use compiled::{MAX_KEYS, Policy, StoreSettings};
+pub use compiled::{MAX_KEYS, OperatorSettings, Policy, StoreSettings};
 pub use limit::{
     FinalCost, Limit, OnStoreFailure, Override, QuotaStyle, QuotaStyles, RefusalSettings, Scope,
 };
 pub use matching::{Applies, Match, Skip};
 pub use numbers::parse_final_cost;
+pub(crate) use numbers::parse_rate;
 pub use rate::{Count, Rate, parse_duration, parse_whole_number};
 pub use terms::{Amount, MAX_LOG, Terms};
 pub use tokens::Weights;
-pub(crate) use tokens::{Tokens, tokens_in_bytes};
+pub(crate) use tokens::{DEFAULT_OUTPUT_CAP, Tokens, tokens_in_bytes};

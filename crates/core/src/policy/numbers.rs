@@ -33,7 +33,7 @@ fn parse_burst(text: &[u8]) -> Option<u64> {
 }
 
 /// The text may be a count, `unlimited` or a whole rate. Only a bucket's period can change.
-fn parse_rate(text: &[u8], own_period: Period, algorithm: Algorithm) -> Option<Rate> {
+pub fn parse_rate(text: &[u8], own_period: Period, algorithm: Algorithm) -> Option<Rate> {
     let most = if algorithm == Algorithm::SlidingLog {
         MAX_LOG
     } else {

@@ -6,8 +6,10 @@ use crate::algorithm::MAX_UNITS;
 use crate::request::Reader;
 
 /// A call that states no cap on its output reserves this many tokens for it.
-const DEFAULT_OUTPUT_CAP: u64 = 1_000;
+pub const DEFAULT_OUTPUT_CAP: u64 = 1_000;
 const BYTES_PER_TOKEN: u64 = 4;
+/// The providers charge nothing to count a prompt's tokens, at paths with these endings.
+const FREE_PATHS: [&[u8]; 3] = [b"/count_tokens", b"/input_tokens", b":counttokens"];
 
 pub fn tokens_in_bytes(bytes: u64) -> u64 {
     bytes.div_ceil(BYTES_PER_TOKEN)
@@ -31,9 +33,23 @@ impl Tokens {
         else {
             return Self::default();
         };
+        let is_free = |path: &[u8]| FREE_PATHS.iter().any(|ending| path.ends_with(ending));
+        if reader
+            .request
+            .path_readings()
+            .iter()
+            .all(|path| is_free(path))
+        {
+            return Self::default();
+        }
         let cap = body.output_cap.unwrap_or(DEFAULT_OUTPUT_CAP);
         Self {
-            input: tokens_in_bytes(body.size),
+            // An upload's size says nothing of tokens.
+            input: if body.is_json {
+                tokens_in_bytes(body.size)
+            } else {
+                0
+            },
             cached_input: 0,
             output: cap
                 .saturating_mul(body.answers.unwrap_or(1).max(1))

@@ -13,6 +13,8 @@ use super::credentials;
 
 const VOCABULARY: &str = "ip, header.NAME, query.NAME, cookie.NAME, jwt.CLAIM, peer, path, path.N, method, host, route, property.A.B, body.A.B or llm.model";
 const MAX_BODY_NAME_BYTES: usize = 256;
+/// The last four bytes of a shorter secret would give too much of it away.
+const MIN_BYTES_TO_SHOW_END: usize = 12;
 const MAX_SEGMENTS: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -65,6 +67,26 @@ impl Attribute {
             inner
         } else {
             self
+        }
+    }
+
+    /// Says whether its value may let whoever knows it pass for the client.
+    pub fn may_be_secret(&self) -> bool {
+        match self.as_sent() {
+            Self::Header(name) => {
+                !["user-agent", "origin", "x-forwarded-for", "x-real-ip"].contains(&name.as_str())
+            }
+            Self::Query(_) | Self::Cookie(_) | Self::Body(_) | Self::Property(_) => true,
+            _ => false,
+        }
+    }
+
+    /// Returns a value as a report may show it. Of what may be a secret, that is at most its end.
+    pub fn show(&self, text: &[u8], shows_secrets: bool) -> String {
+        match text.len() {
+            _ if shows_secrets || !self.may_be_secret() => text.escape_ascii().to_string(),
+            length @ MIN_BYTES_TO_SHOW_END.. => format!("...{}", text[length - 4..].escape_ascii()),
+            _ => "...".into(),
         }
     }
 

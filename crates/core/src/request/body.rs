@@ -18,6 +18,7 @@ pub struct Body {
     /// With a fault, nothing in the body can be trusted.
     pub(crate) fault: Option<BodyFault>,
     pub(crate) size: u64,
+    pub(crate) is_json: bool,
     /// An LLM call allows this many output tokens for each answer.
     pub(crate) output_cap: Option<u64>,
     pub(crate) answers: Option<u64>,
@@ -30,6 +31,7 @@ impl Body {
         unreadable: Vec::new(),
         fault: None,
         size: 0,
+        is_json: false,
         output_cap: None,
         answers: None,
     };

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::attribute::AttributeId;
+use super::credentials;
 use super::lookup::Lookup;
 use super::pattern::{Pattern, Patterns};
 use super::reader::Reader;
@@ -95,7 +96,9 @@ impl Allowed {
             return Self::Spelled(Box::new(Spellings { generous, strict }));
         }
         let mut lookups = Box::<Lookups>::default();
+        let has_two_readings = values.iter().any(|value| value.strict.is_some());
         for Patterns { generous, strict } in values {
+            let strict = strict.or_else(|| has_two_readings.then(|| generous.clone()));
             lookups.generous.insert(&generous, 0);
             lookups.patterns.push(generous);
             if let Some(strict) = strict {
@@ -119,6 +122,14 @@ impl Allowed {
                 Reading::Strict => spellings.strict.fits_text(text),
             },
             Self::Many(lookups) => lookups.has_text(text, reading),
+        }
+    }
+
+    fn has_hash_of(&self, text: &[u8]) -> bool {
+        match self {
+            Self::Few(patterns) => patterns.iter().any(|pattern| pattern.is_hash_of(text)),
+            Self::Spelled(_) => false,
+            Self::Many(lookups) => lookups.generous.find_hash(text).is_some(),
         }
     }
 
@@ -156,8 +167,14 @@ impl Condition {
         if let Values::Unknown = values {
             return reading == Reading::Generous;
         }
-        let fits_strictly =
-            || values.fits_as_sent(|text| self.values.has_text(text, Reading::Strict));
+        // A hash may be that of a credential's token alone, since a hash cannot be taken apart.
+        let is_credential = matches!(values, Values::Credentials { .. });
+        let fits_strictly = || {
+            values.fits_as_sent(|text| {
+                self.values.has_text(text, Reading::Strict)
+                    || (is_credential && self.values.has_hash_of(credentials::token(text)))
+            })
+        };
         if reading == Reading::Strict {
             return fits_strictly();
         }

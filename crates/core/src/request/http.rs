@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use smallvec::SmallVec;
 
 use super::metadata::Metadata;
+use super::text::{decode_form, split_once};
 use super::{grpc, path};
 
 /// By these headers a client can ask a server to take a request for one with another method.
@@ -59,6 +60,19 @@ impl<'a> Request<'a> {
             || (method == Some(b"GET")
                 && self.header("upgrade").next().is_some()
                 && self.header("connection").any(asks_for_it))
+    }
+
+    /// Returns each value of this query parameter, decoded.
+    pub(crate) fn query_values<'n>(
+        &self,
+        name: &'n str,
+    ) -> impl Iterator<Item = Cow<'a, [u8]>> + use<'a, 'n> {
+        let (_, query) = path::split_target(self.header(":path").next().unwrap_or_default());
+        let fields = query
+            .split(|byte| *byte == b'&')
+            .map(|field| split_once(field, b'='));
+        let named = fields.filter(move |(key, _)| *decode_form(key) == *name.as_bytes());
+        named.map(|(_, value)| decode_form(value))
     }
 
     /// Returns everything that a server might take the path for, in lower case.

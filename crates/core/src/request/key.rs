@@ -1,6 +1,5 @@
 //! A key is the values that name a client. Its digest stands for those values everywhere else.
 
-use std::fmt;
 use std::hash::Hasher;
 
 use ipnet::IpNet;
@@ -8,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use siphasher::sip128::{Hasher128, SipHasher24};
 use smallvec::SmallVec;
 
-use super::attribute::{Attribute, AttributeId};
+use super::attribute::{Attribute, AttributeId, Attributes};
 use super::body::BodyFault;
 use super::reader::Reader;
 
@@ -164,29 +163,33 @@ impl Key<'_> {
     }
 }
 
-/// Shows the key to a person. Bytes that are not printable ASCII are escaped.
-impl fmt::Display for Key<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.parts.is_empty() {
-            f.write_str("(everyone)")?;
-        }
-        for (index, part) in self.parts.iter().enumerate() {
-            if index > 0 {
-                f.write_str(", ")?;
+impl Key<'_> {
+    /// Shows the key, whose parts are these attributes, in printable ASCII.
+    pub fn show(
+        &self,
+        ids: &[AttributeId],
+        attributes: &Attributes,
+        shows_secrets: bool,
+    ) -> String {
+        let show = |(part, id): (&Part, &AttributeId)| match part {
+            Part::Text(text) => attributes.list[*id].show(text, shows_secrets),
+            Part::Network(network) if network.prefix_len() == network.max_prefix_len() => {
+                network.addr().to_string()
             }
-            match part {
-                Part::Text(text) => write!(f, "{}", text.escape_ascii())?,
-                Part::Network(network) if network.prefix_len() == network.max_prefix_len() => {
-                    write!(f, "{}", network.addr())?
-                }
-                Part::Network(network) => write!(f, "{network}")?,
-                Part::AddressInstead(network) => write!(f, "(missing, so {network})")?,
-                Part::Unknown => f.write_str("(missing)")?,
-            }
-        }
+            Part::Network(network) => network.to_string(),
+            Part::AddressInstead(network) => format!("(missing, so {network})"),
+            Part::Unknown => "(missing)".into(),
+        };
+        let parts: Vec<String> = self.parts.iter().zip(ids).map(show).collect();
+        let text = if parts.is_empty() {
+            "(everyone)".into()
+        } else {
+            parts.join(", ")
+        };
         if self.is_preflight {
-            f.write_str(" (preflight)")?;
+            text + " (preflight)"
+        } else {
+            text
         }
-        Ok(())
     }
 }

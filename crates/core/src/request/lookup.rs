@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::glob::GlobSet;
 use super::path;
-use super::pattern::Pattern;
+use super::pattern::{Pattern, sha256};
 
 type Items = SmallVec<[usize; 2]>;
 
@@ -18,6 +18,7 @@ type Items = SmallVec<[usize; 2]>;
 pub(super) struct Lookup {
     exact: HashMap<Box<[u8]>, Items>,
     globs: GlobSet,
+    hashes: HashMap<[u8; 32], Items>,
     networks: HashMap<IpNet, Items>,
     prefix_lengths: Vec<u8>,
     /// This is a trie of path segments, with its root first.
@@ -51,6 +52,7 @@ impl Lookup {
                     self.prefix_lengths.push(network.prefix_len());
                 }
             }
+            Pattern::Hash(hash) => self.hashes.entry(**hash).or_default().push(item),
             Pattern::Path(pattern) => self.insert_path(pattern, item),
         }
     }
@@ -92,9 +94,20 @@ impl Lookup {
         if let Some(items) = self.exact.get(text) {
             found(items);
         }
+        if let Some(items) = self.find_hash(text) {
+            found(items);
+        }
         self.globs.find(text, |item| found(&[item]));
         if !self.nodes.is_empty() {
             self.find_path(text, found);
+        }
+    }
+
+    pub fn find_hash(&self, text: &[u8]) -> Option<&Items> {
+        if self.hashes.is_empty() {
+            None
+        } else {
+            self.hashes.get(&sha256(text))
         }
     }
 

@@ -5,6 +5,8 @@ use std::net::IpAddr;
 use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
 
+use sha2::{Digest, Sha256};
+
 use super::address::{canonical, is_nat64};
 use super::attribute::Attribute;
 use super::text::bare_host;
@@ -20,12 +22,23 @@ pub(super) enum Pattern {
     /// `*` is any text within one segment, and `**` any number of segments.
     Path(Box<[u8]>),
     Network(IpNet),
+    /// A text fits if this is its SHA-256.
+    Hash(Box<[u8; 32]>),
+}
+
+pub(super) fn sha256(text: &[u8]) -> [u8; 32] {
+    Sha256::digest(text).into()
 }
 
 /// A path is matched only through a `Lookup`.
 impl Pattern {
     pub fn fits_text(&self, text: &[u8]) -> bool {
         matches!(self, Self::Text(pattern) if !text.is_empty() && glob::fits(pattern, text))
+            || self.is_hash_of(text)
+    }
+
+    pub fn is_hash_of(&self, text: &[u8]) -> bool {
+        matches!(self, Self::Hash(hash) if !text.is_empty() && **hash == sha256(text))
     }
 
     pub fn fits_address(&self, address: IpAddr) -> bool {
@@ -50,6 +63,19 @@ impl Patterns {
             || (text.starts_with('^') && (text.ends_with('$') || text.contains(".*")))
         {
             return Err(BARE_REGEX);
+        }
+        if let Some(digits) = text
+            .strip_prefix("sha256:")
+            .filter(|digits| !digits.contains('*'))
+            && !attribute.is_target()
+            && *attribute != Attribute::Ip
+        {
+            let hash = parse_hash(digits)
+                .ok_or("sha256: takes 64 hexadecimal digits, which `dripgate hash` makes")?;
+            return Ok(Self {
+                generous: Pattern::Hash(hash.into()),
+                strict: None,
+            });
         }
         let bytes = text.as_bytes();
         let (generous, strict) = match attribute {
@@ -91,6 +117,15 @@ impl Patterns {
         };
         Ok(Self { generous, strict })
     }
+}
+
+fn parse_hash(digits: &str) -> Option<[u8; 32]> {
+    if digits.len() != 64 || !digits.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return None;
+    }
+    let halves = [&digits[..32], &digits[32..]]
+        .map(|half| u128::from_str_radix(half, 16).unwrap_or(0).to_be_bytes());
+    halves.as_flattened().try_into().ok()
 }
 
 fn generous_path(pattern: &[u8]) -> Vec<u8> {

@@ -12,7 +12,7 @@ use super::attribute::{Attribute, AttributeId, Attributes};
 use super::body::Body;
 use super::http::{METHOD_OVERRIDES, Request};
 use super::metadata::Value;
-use super::text::{bare_host, decode_form, fold_case, recase, split_once, unquote};
+use super::text::{bare_host, fold_case, recase, split_once, unquote};
 use super::values::{Texts, Values, distinct};
 use super::{credentials, model, path};
 
@@ -86,6 +86,17 @@ impl<'a> Reader<'a> {
         self.values(attribute).texts()
     }
 
+    /// Returns the attribute's first value, for a person to read.
+    pub(crate) fn shown(&self, attribute: AttributeId) -> Option<String> {
+        match self.values(attribute) {
+            Values::Address(address) => address.map(|address| address.to_string()),
+            values => values
+                .texts()
+                .next()
+                .map(|text| String::from_utf8_lossy(text).into()),
+        }
+    }
+
     pub(super) fn values(&self, attribute: AttributeId) -> &Values<'a> {
         self.values[attribute].get_or_init(|| read(self, &self.attributes.list[attribute]))
     }
@@ -97,7 +108,7 @@ fn read<'a>(reader: &Reader<'a>, attribute: &Attribute) -> Values<'a> {
         Attribute::Ip => Values::Address(reader.address()),
         Attribute::Header(_) if attribute.is_credential() => read_credentials(request),
         Attribute::Header(name) => repeated(request.header(name).map(Cow::from)),
-        Attribute::Query(name) => read_query(request, name),
+        Attribute::Query(name) => repeated(request.query_values(name)),
         Attribute::Cookie(name) => read_cookie(request, name),
         Attribute::Method => read_methods(request),
         Attribute::Host => read_host(request),
@@ -171,15 +182,6 @@ fn read_credentials<'a>(request: &Request<'a>) -> Values<'a> {
         keys: distinct(lines().map(|line| credentials::token(line).into())),
         as_sent: distinct(lines().map(Cow::from)),
     }
-}
-
-fn read_query<'a>(request: &Request<'a>, name: &str) -> Values<'a> {
-    let (_, query) = path::split_target(request.header(":path").next().unwrap_or_default());
-    let fields = query
-        .split(|byte| *byte == b'&')
-        .map(|field| split_once(field, b'='));
-    let named = fields.filter(|(key, _)| *decode_form(key) == *name.as_bytes());
-    repeated(named.map(|(_, value)| decode_form(value)))
 }
 
 fn read_cookie<'a>(request: &Request<'a>, name: &str) -> Values<'a> {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::operation::Score;
 use crate::algorithm::Counter;
 use crate::time::StoreTime;
 
@@ -22,12 +23,27 @@ pub enum Answer {
         count: u64,
         is_full: bool,
     },
+    /// The fleet's blocks and grants have this version, which is 0 if there have never been any.
+    Adjustments {
+        at: StoreTime,
+        version: u64,
+        bytes: Vec<u8>,
+    },
+    /// This has a list for each ranking that was asked for.
+    Scores {
+        at: StoreTime,
+        lists: Vec<Vec<Score>>,
+    },
 }
 
 impl Answer {
     pub(crate) fn at(&self) -> StoreTime {
         match self {
-            Self::Applied { at, .. } | Self::TooLate { at } | Self::Members { at, .. } => *at,
+            Self::Applied { at, .. }
+            | Self::TooLate { at }
+            | Self::Members { at, .. }
+            | Self::Adjustments { at, .. }
+            | Self::Scores { at, .. } => *at,
         }
     }
 }

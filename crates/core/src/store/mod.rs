@@ -5,10 +5,12 @@
 
 mod answer;
 mod names;
+mod operation;
 mod request;
 
 pub use answer::{Answer, Failure};
 pub use names::{cluster_slot, counter_key};
+pub use operation::{Measure, Operation, Ranking, Score};
 pub use request::{
     Batch, CALL_GRACE, CallId, Change, Heartbeat, MAX_BATCH_COUNTERS, MEMBER_COPIES, Request, Route,
 };

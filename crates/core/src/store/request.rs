@@ -1,5 +1,6 @@
-//! The three things that a worker asks of the store.
+//! The things that a worker asks of the store.
 
+use super::operation::Operation;
 use crate::algorithm::{Holder, Rule, Step};
 use crate::time::{Duration, StoreTime};
 
@@ -21,6 +22,7 @@ pub enum Request {
     Heartbeat(Heartbeat),
     /// It asks for a new connection to the store, and its answer means nothing.
     Reconnect,
+    Operation(Route, Operation),
 }
 
 /// A route says how commands find their server.

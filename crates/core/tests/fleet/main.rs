@@ -174,6 +174,7 @@ impl Scene {
         self.statuses[id as usize] = match decision {
             Decision::Pass | Decision::Release => Some(200),
             Decision::Refuse(refusal) => Some(response::refusal(&self.policy, refusal).status),
+            Decision::Answer(reply) => Some(reply.status),
             Decision::Wait => self.statuses[id as usize],
         };
     }

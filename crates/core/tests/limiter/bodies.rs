@@ -208,11 +208,12 @@ fn the_reserve_follows_the_request_and_fits_the_capacity() {
         ("{}", 1_001),
         (r#"{"n":3,"max_tokens":10}"#, 36),
         (r#"{"max_tokens":-1}"#, 1_005),
-        (r#"{"max_tokens":1,"MAX_TOKENS":"50"}"#, 59),
+        (r#"{"max_tokens":1,"MAX_TOKENS":"5000"}"#, 5_009),
+        (r#"{"options":{"num_predict":1}}"#, 1_008),
         (r#"{"options":{"num_predict":1e300}}"#, BUDGET),
     ] {
         let mut proxy = budget("cost: tokens");
-        let (id, _) = proxy.post("/v1", body);
+        let (id, _) = proxy.post(CHAT, body);
         let remaining = proxy
             .begin_reply(id, 200, "")
             .header("x-ratelimit-remaining")
@@ -252,6 +253,11 @@ fn usage_is_asked_for_unless_every_server_would_see_that_the_client_did() {
             "} ",
         ),
         (CHAT, r#"{"stream":false,"messages":{"stream":true}"#, "} "),
+        (
+            CHAT,
+            r#"{"stream":true,"stream_options":{"include_usage":true},"stream_options":[]"#,
+            asked,
+        ),
         ("/v1/messages", r#"{"stream":true"#, "} "),
     ] {
         assert_eq!(
@@ -331,11 +337,12 @@ fn a_final_cost_is_read_from_any_json_reply() {
     let replies = [
         r#"{"data":{"extensions":{"cost":1}},"extensions":{"cost":41.5}}"#,
         r#"{"extensions":{"cost":1"#,
+        r#"[{"extensions":{"cost":5}},{"extensions":{"cost":7}}]"#,
         "{}",
     ];
     assert_eq!(
         replies.map(|reply| call(reply).unwrap()),
-        ["90", "48", "38"]
+        ["90", "48", "38", "26"]
     );
 }
 
@@ -408,4 +415,45 @@ fn the_providers_styles_have_their_headers_and_error_bodies() {
         [Some("2027-01-01T00:06:00Z"), None]
     );
     assert!(seen.body.contains(r#""type":"rate_limit_error""#));
+}
+
+#[test]
+fn a_body_that_fails_after_an_early_reply_is_charged_all_the_same() {
+    let mut proxy = budget("cost: tokens");
+    let id = proxy.begin_post(CHAT);
+    proxy
+        .limiter
+        .on_request_chunk(id, b"{", false, &proxy.metadata);
+    proxy.begin_reply(id, 200, r#"{"usage":{"prompt_tokens":70}}"#);
+    let step = proxy
+        .limiter
+        .on_request_chunk(id, b"!!!", true, &proxy.metadata);
+    assert!(matches!(step.decision, Decision::Refuse(_)));
+    proxy.end(id);
+    assert_eq!(proxy.spent(), 70);
+}
+
+#[test]
+fn counting_a_prompt_is_free() {
+    let mut proxy = budget("cost: tokens");
+    proxy.call(
+        "/v1/messages/count_tokens",
+        PROMPT,
+        200,
+        r#"{"input_tokens":9}"#,
+    );
+    assert_eq!(proxy.spent(), 0);
+}
+
+#[test]
+fn a_shadow_limit_withholds_nothing() {
+    let mut proxy = budget("key: body.user, mode: shadow");
+    let id = proxy.begin_post("/");
+    assert_eq!(
+        proxy
+            .limiter
+            .on_request_chunk(id, b"{}", false, &proxy.metadata)
+            .replacement,
+        None
+    );
 }

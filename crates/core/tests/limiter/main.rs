@@ -5,6 +5,7 @@ mod bodies;
 mod headers;
 mod late_counts;
 mod layers;
+mod operator;
 mod patterns;
 mod respelling;
 mod spelling;
@@ -123,6 +124,7 @@ impl Proxy {
             Decision::Refuse(refusal) => {
                 Seen::from_response(&response::refusal(&self.policy, refusal))
             }
+            Decision::Answer(reply) => Seen::from_response(&response::own_reply(reply)),
             Decision::Wait => Seen::default(),
             Decision::Pass | Decision::Release => Seen {
                 status: 200,
