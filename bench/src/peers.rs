@@ -131,6 +131,12 @@ fn ratelimit(program: &Path, job: &Job) -> Command {
     command
         .env("REDIS_SOCKET_TYPE", "tcp")
         .env("REDIS_URL", format!("127.0.0.1:{}", job.redis.port));
+    for name in ["limit", "remaining", "reset"] {
+        command.env(
+            format!("LIMIT_{}_HEADER", name.to_uppercase()),
+            format!("x-ratelimit-{name}"),
+        );
+    }
     // Its cache of exhausted keys is off by default, and helps it under a flood.
     command.env("LOCAL_CACHE_SIZE_IN_BYTES", "10000000");
     command

@@ -373,3 +373,40 @@ fn the_runbook_works_and_no_key_token_or_secret_shows_anywhere() {
         );
     }
 }
+
+#[test]
+fn a_block_that_would_miss_its_client_or_hit_everyone_is_not_made() {
+    let limits = "{operator: {token: {env: DRIPGATE_TOKEN}}, limits: [{name: all, rate: 9/s}, {name: paths, key: [header.k, path], rate: 9/s},
+        {name: pairs, key: [header.k, jwt.sub], rate: 9/s}, {name: shadow, key: header.k, rate: 9/s, mode: shadow}]}";
+    let setup = with_secrets(Setup::local(limits));
+    let envoy = setup.clone().start();
+    let operator = Operator::of_proxy(&setup, &envoy);
+    let errors = operator
+        .shell("dripgate block limits.yaml -H k:a --for 1h")
+        .unwrap_err();
+    assert_has(
+        &errors,
+        &[
+            "counter for each path",
+            "also needs jwt.sub",
+            "shadow mode",
+            "names no client",
+        ],
+    );
+    let everyone = operator.json("explain")["limits"][0]["keys"][0]["digest"].take();
+    assert!(
+        !operator
+            .run("block", &format!("--digest {everyone} --for 1h"))
+            .contains("all ")
+    );
+    for label in ["header.k", "query.api_key", "body.user"] {
+        operator.desk.write(
+            "c",
+            format!("limits: {{name: a, key: header.k, label: {label}, rate: 1/s}}"),
+        );
+        assert_has(
+            &operator.shell("dripgate check c").unwrap_err(),
+            &["limits.label"],
+        );
+    }
+}

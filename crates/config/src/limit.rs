@@ -123,6 +123,14 @@ pub fn compile(
     };
     limit.body_attributes = body_attributes(&limit, &matches.attributes);
     limit.waits_for_body = limit.reads_request_body();
+    field.refuse_if(
+        !limit.waits_for_body
+            && limit
+                .label
+                .is_some_and(|id| matches.attributes.list[id].is_in_body()),
+        "label",
+        "is in the body, which this limit does not otherwise read; name a claim or a header",
+    )?;
     Ok(limit)
 }
 
@@ -136,11 +144,7 @@ fn body_attributes(limit: &Limit, attributes: &Attributes) -> Vec<AttributeId> {
         .chain([&limit.terms])
         .flat_map(Terms::attributes);
     let mut named = vec![false; list.len()];
-    for id in matchers
-        .flat_map(Matcher::attributes)
-        .chain(numbers)
-        .chain(limit.label)
-    {
+    for id in matchers.flat_map(Matcher::attributes).chain(numbers) {
         named[id] = true;
     }
     let is_in_key = |id: usize| {
@@ -242,10 +246,22 @@ fn label(
         "label",
         "does nothing without a key; add a key, or remove this",
     )?;
+    let name = attribute.to_string().to_lowercase();
+    let is_named_so = [
+        "key", "token", "secret", "password", "auth", "session", "cookie",
+    ]
+    .iter()
+    .any(|word| name.contains(word));
+    let is_in_key = key
+        .iter()
+        .any(|part| matches.attributes.list[*part].as_sent() == attribute);
+    let is_field = matches!(attribute, Attribute::Body(_));
+    // A user's name may be its own label, and that is a field of the body or a claim.
     field.refuse_if(
-        matches!(attribute, Attribute::Header(name) if ["authorization", "cookie", "x-api-key"].contains(&name.as_str())),
+        attribute.may_be_secret() && (is_named_so || (is_in_key && !is_field)),
         "label",
-        "is a credential, and a label is shown and stored in the clear; name something such as jwt.sub",
+        "may be a credential, and a label is shown and stored in the clear; \
+         name something such as jwt.sub",
     )?;
     matches
         .attribute_id(attribute, &field.key("label"))

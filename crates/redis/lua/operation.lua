@@ -32,9 +32,11 @@ end
 -- The keys are the version of the blocks and grants, and their list. The reply has the version, and
 -- for `fetch` the list too, unless the caller has that version.
 if name == 'fetch' or name == 'swap' then
-  local version, list = redis.call('GET', key(1)) or '0', ''
+  -- Both are read each time, so that a Redis which evicts idle keys takes neither for idle.
+  local stored, list = redis.call('GET', key(2)), ''
+  local version = stored and redis.call('GET', key(1)) or '0'
   if name == 'fetch' and version ~= ARGV[3] then
-    list = redis.call('GET', key(2)) or ''
+    list = version ~= '0' and stored or ''
   elseif name == 'swap' and version == ARGV[3] then
     version = ARGV[4]
     -- A full Redis refuses only a script's first write, unless that is one which frees memory.

@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::{Result, ensure};
 use dripgate_core::operator::{Action, Command};
 use dripgate_core::policy::{Limit, Policy, parse_duration};
-use dripgate_core::request::{self, MissingKey, Reader};
+use dripgate_core::request::{self, Attribute, MissingKey, Reader};
 use dripgate_core::time::Duration;
 use serde_json::{Value, json};
 
@@ -81,7 +81,7 @@ pub fn grant(GrantArguments { lasting, rate }: &GrantArguments, out: &mut dyn Wr
 fn run(arguments: &ClientArguments, action: &Action, out: &mut dyn Write) -> Result<()> {
     let adjusts = matches!(action, Action::Block { .. } | Action::Grant { .. });
     let mut target = Target::open(&arguments.target, adjusts)?;
-    let clients = clients(arguments, &target)?;
+    let clients = clients(arguments, &target, adjusts)?;
     let is_one_limit = clients.iter().all(|(limit, _)| *limit == clients[0].0);
     ensure!(
         is_one_limit || !matches!(action, Action::Grant { .. }),
@@ -115,6 +115,7 @@ fn run(arguments: &ClientArguments, action: &Action, out: &mut dyn Write) -> Res
 fn clients(
     arguments: &ClientArguments,
     Target { policy, way }: &Target,
+    adjusts: bool,
 ) -> Result<Vec<(usize, u128)>> {
     let is_wanted = |(_, limit): &(usize, &Limit)| {
         (limit.is_fleet() || matches!(way, Way::Proxy(_)))
@@ -136,6 +137,10 @@ fn clients(
     let mut clients = Vec::new();
     arguments.request.with_reader(policy, |reader| {
         for (index, limit) in limits {
+            if adjusts && let Some(reason) = why_left_alone(arguments, policy, limit, reader) {
+                eprintln!("{} is left as it is, since {reason}", limit.name);
+                continue;
+            }
             clients.extend(
                 digests(arguments, policy, limit, reader)
                     .into_iter()
@@ -151,6 +156,38 @@ fn clients(
     Ok(clients)
 }
 
+/// A block or a grant that would miss its client must not pass for done.
+fn why_left_alone(
+    arguments: &ClientArguments,
+    policy: &Policy,
+    limit: &Limit,
+    reader: &Reader,
+) -> Option<String> {
+    if limit.is_shadow {
+        return Some("it is in shadow mode".into());
+    }
+    let attributes = &policy.attributes.list;
+    let is_given = |id: &usize| {
+        reader.texts(*id).next().is_some()
+            || (attributes[*id] == Attribute::Ip && reader.address().is_some())
+    };
+    let (targets, others): (Vec<usize>, Vec<usize>) = limit
+        .key
+        .iter()
+        .partition(|id| attributes[**id].is_target());
+    if !others.iter().any(is_given) {
+        return None;
+    }
+    if let Some(missing) = others.iter().find(|id| !is_given(id)) {
+        return Some(format!("its key also needs {}", attributes[*missing]));
+    }
+    let target = targets.first().filter(|_| arguments.limit.is_none())?;
+    Some(format!(
+        "it has a counter for each {}; give that, and name the limit with --limit",
+        attributes[*target]
+    ))
+}
+
 /// Returns the client's digests under this limit, whether or not the request would meet its `match`.
 fn digests(
     arguments: &ClientArguments,
@@ -159,7 +196,16 @@ fn digests(
     reader: &Reader,
 ) -> Vec<u128> {
     if let Some(digest) = arguments.digest {
-        return vec![digest];
+        // The request is empty, so these are the keys of the counter that clients share.
+        let shared = request::keys(reader, &limit.key, MissingKey::Shared).unwrap_or_default();
+        let is_shared = shared
+            .iter()
+            .any(|key| key.digest(&policy.digest_key) == digest);
+        return if is_shared && arguments.limit.is_none() {
+            Vec::new()
+        } else {
+            vec![digest]
+        };
     }
     let missing = if limit.missing_key == MissingKey::Ip {
         MissingKey::Ip

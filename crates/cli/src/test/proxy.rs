@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use dripgate_core::algorithm::SLOT_RENEWAL;
 use dripgate_core::limiter::{Decision, Limiter, RequestId};
 use dripgate_core::memory::MemoryHost;
 use dripgate_core::policy::Policy;
@@ -55,11 +56,12 @@ impl Proxy {
         }
     }
 
-    /// A request in flight must renew its concurrency slots meanwhile, so time then passes tick by tick.
+    /// A request in flight must renew its concurrency slots meanwhile, so time then passes in steps.
     pub fn wait(&mut self, duration: Duration, has_requests_in_flight: bool) {
         let end = self.host.clock.monotonic() + duration;
-        while has_requests_in_flight && self.limiter.wake_at() < end {
-            self.tick();
+        while has_requests_in_flight && self.host.clock.monotonic() + SLOT_RENEWAL < end {
+            self.host.clock.advance(SLOT_RENEWAL);
+            self.limiter.on_tick();
         }
         self.host.clock.set(end);
         self.limiter.on_tick();

@@ -143,8 +143,15 @@ impl<'a> Opening<'a, '_> {
             return;
         }
         let limit = &self.policy.limits[index];
-        for key in &request::keys(self.reader, &limit.key, limit.missing_key).unwrap_or_default() {
-            self.add(index, key, None);
+        match request::keys(self.reader, &limit.key, limit.missing_key) {
+            Ok(keys) => {
+                for key in &keys {
+                    self.add(index, key, None);
+                }
+            }
+            // A blocked client could otherwise hide among many keys.
+            Err(error @ KeyError::TooMany) => self.reject(index, error),
+            Err(_) => {}
         }
     }
 

@@ -17,6 +17,12 @@ impl Console {
     ) -> Result<Value, Problem> {
         let limit = &self.policy.limits[index];
         match &action {
+            Action::Block { .. } if limit.is_shadow => {
+                return Err(Problem::new(
+                    400,
+                    "that limit is in shadow mode, and refuses nobody",
+                ));
+            }
             Action::Block { duration } => self.add(limit, digest, Effect::Block, *duration).await?,
             Action::Grant { rate, duration } => {
                 self.add(limit, digest, grant(limit, rate)?, *duration)
@@ -35,7 +41,8 @@ impl Console {
         .into_iter()
         .filter(is_own)
         .collect();
-        if resets && !own.is_empty() {
+        // This goes by the store's own list, which may have more than the copy that `own` came from.
+        if resets && self.policy.operator.is_some() {
             let lift = |list: &mut Vec<Adjustment>| {
                 list.retain(|one| !is_own(one));
                 Ok(())

@@ -146,6 +146,9 @@ impl Console {
                 ..
             } = self.adjustments(true).await?;
             let list = changed(&fleet)?;
+            if list == fleet && self.adjustments(true).await?.fleet_version == old {
+                return Ok(());
+            }
             // A store holds numbers exactly only below 2⁵³, and 0 stands for no list.
             let new = self.host.random.next_u64() >> 12 | 1;
             let life = list
