@@ -16,6 +16,7 @@ mod cost;
 mod decode;
 mod document;
 mod error;
+mod identity;
 mod limit;
 mod list;
 mod matches;

@@ -1,19 +1,17 @@
 //! Checks one limit, and compiles it.
 
-use std::hash::Hasher;
 use std::ops::RangeInclusive;
 
-use dripgate_core::algorithm::{Algorithm, Ban, BanTrigger, Period};
+use dripgate_core::algorithm::{Algorithm, Ban, BanTrigger};
 use dripgate_core::policy::{
-    Amount, Count, FinalCost, Limit, OnStoreFailure, QuotaStyle, QuotaStyles, RefusalSettings,
-    Scope, Terms,
+    FinalCost, Limit, OnStoreFailure, QuotaStyle, QuotaStyles, RefusalSettings, Scope, Terms,
 };
 use dripgate_core::request::{Attribute, AttributeId, Attributes, Index, Matcher, MissingKey};
-use siphasher::sip::SipHasher13;
 
 use crate::choice::{Mode, ScopeChoice};
 use crate::document::{self, Document};
 use crate::error::{ConfigError, Field};
+use crate::identity::{identity, numbers_hash};
 use crate::matches::{self, MatchCompiler};
 use crate::response::{quota_styles, refusal_settings};
 use crate::scalar::{KeyPart, Scalar, given};
@@ -156,59 +154,6 @@ fn body_attributes(limit: &Limit, attributes: &Attributes) -> Vec<AttributeId> {
     (0..list.len())
         .filter(|id| list[*id].is_in_body() && (named[*id] || is_in_key(*id)))
         .collect()
-}
-
-/// The identity is part of the stored formats, so changing it would lose stored counts.
-fn identity(
-    name: &str,
-    algorithm: Algorithm,
-    window: Option<Period>,
-    key: &[AttributeId],
-    attributes: &Attributes,
-) -> u64 {
-    let window = window.map(|period| period.to_string()).unwrap_or_default();
-    let key: Vec<String> = key
-        .iter()
-        .map(|id| attributes.list[*id].to_string())
-        .collect();
-    let text = format!("{name}\n{}\n{window}\n{}", algorithm.name(), key.join("\n"));
-    SipHasher13::new().hash(text.as_bytes())
-}
-
-/// Two configs give a limit the same hash if its numbers are the same, however they are written.
-/// It is stored too, and so keeps the numbers that it has always had for "unlimited" and "no ban".
-fn numbers_hash(
-    own: &Terms,
-    of_overrides: &[Terms],
-    ban: Option<Ban>,
-    attributes: &Attributes,
-) -> u64 {
-    let mut hasher = SipHasher13::new();
-    hasher.write(&ban.map_or(0, |ban| ban.duration.as_micros()).to_le_bytes());
-    for terms in of_overrides.iter().chain([own]) {
-        let count = match terms.count.default {
-            Count::Limited(count) => count,
-            Count::Unlimited => u64::MAX,
-        };
-        let count = Amount {
-            from: terms.count.from,
-            default: count,
-        };
-        for amount in [count, terms.burst.unwrap_or(count), terms.cost] {
-            hasher.write(&amount.default.to_le_bytes());
-            if let Some(from) = amount.from {
-                hasher.write(attributes.list[from].to_string().as_bytes());
-            }
-        }
-        hasher.write(&terms.period.length().as_micros().to_le_bytes());
-        hasher.write(&terms.queue.to_le_bytes());
-        if let Some(weights) = terms.weights {
-            for weight in [weights.input, weights.cached_input, weights.output] {
-                hasher.write(&weight.to_le_bytes());
-            }
-        }
-    }
-    hasher.finish()
 }
 
 fn key(

@@ -1,12 +1,11 @@
 //! Reads the scripts' replies as answers.
 
 use dripgate_core::algorithm::Load;
-use dripgate_core::store::{Answer, Failure};
+use dripgate_core::store::{Answer, Failure, Score};
 use dripgate_core::time::StoreTime;
 
 use crate::errors::read_error;
 use crate::format::{Doubles, decode_counter};
-use crate::operation::read_scores;
 use crate::resp::{Reply, replies};
 use crate::scripts::NO_NODE;
 
@@ -91,4 +90,25 @@ impl Shape {
         };
         Some(Answer::Applied { at, node, before })
     }
+}
+
+fn read_scores(mut numbers: Doubles<&[u8]>) -> Option<Vec<Vec<Score>>> {
+    let mut lists = Vec::new();
+    while !numbers.0.is_empty() {
+        let mut scores = Vec::new();
+        for _ in 0..numbers.number()? {
+            let amount = numbers.number()?;
+            let length = usize::try_from(numbers.number()?).ok()?;
+            let (digest, label) = str::from_utf8(numbers.0.split_off(..length)?)
+                .ok()?
+                .split_at_checked(32)?;
+            scores.push(Score {
+                digest: u128::from_str_radix(digest, 16).ok()?,
+                amount,
+                label: label.into(),
+            });
+        }
+        lists.push(scores);
+    }
+    Some(lists)
 }

@@ -1,10 +1,8 @@
-//! An operator's operations as runs of `operation.lua`, and that script's replies.
+//! An operator's operations as runs of `operation.lua`.
 
-use dripgate_core::algorithm::Load;
-use dripgate_core::store::{Measure, Operation, Ranking, Score};
+use dripgate_core::store::{Measure, Operation, Ranking};
 
 use crate::answer::Shape;
-use crate::format::Doubles;
 use crate::names::tagged_key;
 
 /// This is one run of the script.
@@ -107,25 +105,4 @@ pub fn runs(namespace: &str, operation: &Operation) -> (Vec<Run>, Shape) {
             Shape::Scores,
         ),
     }
-}
-
-pub fn read_scores(mut numbers: Doubles<&[u8]>) -> Option<Vec<Vec<Score>>> {
-    let mut lists = Vec::new();
-    while !numbers.0.is_empty() {
-        let mut scores = Vec::new();
-        for _ in 0..numbers.number()? {
-            let amount = numbers.number()?;
-            let length = usize::try_from(numbers.number()?).ok()?;
-            let (digest, label) = str::from_utf8(numbers.0.split_off(..length)?)
-                .ok()?
-                .split_at_checked(32)?;
-            scores.push(Score {
-                digest: u128::from_str_radix(digest, 16).ok()?,
-                amount,
-                label: label.into(),
-            });
-        }
-        lists.push(scores);
-    }
-    Some(lists)
 }
