@@ -8,7 +8,10 @@ use sha2::{Digest, Sha256};
 /// The values come on standard input, since an argument would show in the list of processes and in a shell's history.
 pub fn run(out: &mut dyn Write) -> Result<()> {
     let text = std::io::read_to_string(std::io::stdin())?;
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+    let lines = text
+        .trim_start_matches('\u{feff}')
+        .split(['\n', '\r'])
+        .map(str::trim);
     let values: Vec<&str> = lines.filter(|line| !line.is_empty()).collect();
     ensure!(
         !values.is_empty(),

@@ -191,7 +191,9 @@ fn label(
         "label",
         "does nothing without a key; add a key, or remove this",
     )?;
-    let name = attribute.to_string().to_lowercase();
+    // Only the last part says what the value is, as in the metadata of `ext_authz`.
+    let path = attribute.to_string().to_lowercase();
+    let name = path.rsplit('.').next().unwrap_or_default();
     let is_named_so = [
         "key", "token", "secret", "password", "auth", "session", "cookie",
     ]

@@ -70,7 +70,8 @@ for number = 1, #KEYS - skipped do
   local flat = redis.call('ZREVRANGE', key(number), 0, ARGV[3] - 1, 'WITHSCORES') ---@type string[]
   parts[#parts + 1] = struct.pack('<d', #flat / 2)
   for index = 1, #flat, 2 do
-    parts[#parts + 1] = struct.pack('<dd', math.min(tonumber(flat[index + 1]) or 0, 2 ^ 53 - 1), #flat[index]) .. flat[index]
+    local member, amount = flat[index], math.min(tonumber(flat[index + 1]) or 0, 2 ^ 53 - 1)
+    parts[#parts + 1] = struct.pack('<dd', amount, #member) .. member
   end
 end
 return table.concat(parts)
